@@ -1,0 +1,19 @@
+"""Run PTX kernels with no GPU, through a timing model whose caches hold real values."""
+
+from ptxsim.arrays import DeviceArray
+from ptxsim.device import Device, Kernel, Module
+from ptxsim.errors import Error, LaunchError, PtxError
+from ptxsim.results import Finding, Report
+
+__version__ = "0.1.0"
+__all__ = [
+    "Device",
+    "DeviceArray",
+    "Error",
+    "Finding",
+    "Kernel",
+    "LaunchError",
+    "Module",
+    "PtxError",
+    "Report",
+]

@@ -1,0 +1,3 @@
+from ptxsim.cli import main
+
+main(prog_name="ptxsim")

@@ -1,0 +1,131 @@
+"""From Python values to a kernel's parameters."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ptxsim.arrays import DeviceArray, bytes_of
+from ptxsim.errors import Error
+from ptxsim.functional.memory import BYTE, REGION_BITS, Buffer, DeviceMemory
+from ptxsim.functional.program import Program
+from ptxsim.ptx.syntax import Function, Variable
+from ptxsim.ptx.types import Array
+
+_POINTER_SIZE = 8
+_MAX_PARAMETER_BYTES = 32764
+
+
+def declared_type(parameter: Variable) -> str:
+    return str(parameter.type) + "".join(f"[{size}]" for size in parameter.dimensions)
+
+
+def check_count(kernel: Function, given: int) -> None:
+    if given != len(kernel.parameters):
+        types = ", ".join(map(declared_type, kernel.parameters))
+        raise Error(f"{kernel.name} takes {len(kernel.parameters)} arguments ({types}), not {given}")
+
+
+@contextmanager
+def passed(program: Program, values: Sequence[Any], memory: DeviceMemory) -> Iterator[Buffer]:
+    """Give host arrays device addresses, and yield the parameters. Writes count only on success."""
+    kernel = program.kernel.function
+    check_count(kernel, len(values))
+    if program.parameters.size > _MAX_PARAMETER_BYTES:
+        raise Error(f"{kernel.name} has more than the limit of {_MAX_PARAMETER_BYTES} bytes of parameters")
+
+    guests: list[Buffer] = []
+    succeeded = False
+    try:
+        given = dict(zip(kernel.parameters, values, strict=True))
+        addresses = _map_host_arrays(given, memory, guests)
+        guests.append(block := memory.allocate("the kernel's parameters", program.parameters.size))
+        block.is_constant = True
+        for number, (parameter, value) in enumerate(given.items(), start=1):
+            try:
+                data = _encode(parameter, value, addresses.get(parameter), memory)
+            except Error as error:
+                raise Error(
+                    f"argument {number} ({declared_type(parameter)} {parameter.name}): {error}"
+                ) from None
+            start = program.parameters.offsets[parameter]
+            block.data[start : start + parameter.size] = np.frombuffer(data, BYTE)
+        yield block
+        succeeded = True
+    finally:
+        for buffer in memory.buffers:
+            buffer.end_writing(keep=succeeded)
+        for buffer in guests:
+            memory.release(buffer)
+
+
+def _map_host_arrays(
+    given: dict[Variable, Any], memory: DeviceMemory, guests: list[Buffer]
+) -> dict[Variable, int]:
+    """Arrays that overlap on the host become one buffer, so that they overlap on the device too."""
+    arrays: dict[Variable, Array] = {}
+    for parameter, value in given.items():
+        if isinstance(value, np.ndarray):
+            what = f"the array for {parameter.name}"
+            if not (value.flags.c_contiguous or value.flags.f_contiguous):
+                raise Error(f"{what} is not contiguous; pass np.ascontiguousarray() of it")
+            if not value.flags.c_contiguous:
+                raise Error(f"{what} is not contiguous in row-major order; pass its .T, or a copy")
+            arrays[parameter] = bytes_of(value, what)
+
+    starts = {parameter: array.ctypes.data for parameter, array in arrays.items()}
+    groups: list[list[Variable]] = []
+    end = 0
+    for parameter in sorted(arrays, key=starts.__getitem__):
+        if starts[parameter] >= end:
+            groups.append([])
+        groups[-1].append(parameter)
+        end = max(end, starts[parameter] + len(arrays[parameter]))
+
+    addresses: dict[Variable, int] = {}
+    for group in sorted(groups, key=lambda group: min(map(list(arrays).index, group))):
+        first = group[0]
+        size = max(starts[p] + len(arrays[p]) for p in group) - starts[first]
+        anchor = max(group, key=lambda p: (starts[p] == starts[first], arrays[p].flags.writeable))
+        span = np.lib.stride_tricks.as_strided(arrays[anchor], (size,), (1,))
+        guests.append(memory.adopt(first.name, span, given[first].dtype))
+        addresses |= {p: guests[-1].base + starts[p] - starts[first] for p in group}
+    return addresses
+
+
+def _encode(parameter: Variable, value: Any, address: int | None, memory: DeviceMemory) -> bytes:
+    if isinstance(value, DeviceArray):
+        if memory.find(value.ptr >> REGION_BITS) is not value._buffer:
+            raise Error("this array belongs to another device")
+        address = value.ptr
+    if address is not None:
+        if parameter.size != _POINTER_SIZE or parameter.type.is_float:
+            raise Error("an array is passed as a pointer, which needs a 64-bit integer parameter")
+        return address.to_bytes(_POINTER_SIZE, "little")
+    if isinstance(value, bytes | bytearray | np.generic):
+        data = value.tobytes() if isinstance(value, np.generic) else bytes(value)
+        if len(data) != parameter.size:
+            raise Error(f"needs {parameter.size} bytes, and this {type(value).__name__} has {len(data)}")
+        return data
+    if not isinstance(value, int | float):
+        raise Error(f"needs a number, a NumPy array or bytes, not a {type(value).__name__}")
+    return _encode_number(parameter, value)
+
+
+def _encode_number(parameter: Variable, value: float) -> bytes:
+    type_, size = parameter.type, parameter.size
+    if size != type_.size:
+        raise Error(f"is a struct or vector, so it needs {size} bytes, not a number")
+    if type_.is_float or isinstance(value, float):
+        if type_.kind not in "fb" or size not in (2, 4, 8):
+            raise Error(f"needs an integer, not {value}")
+        try:
+            with np.errstate(over="raise"):
+                return np.array(value, f"f{size}").tobytes()
+        except (FloatingPointError, OverflowError):
+            raise Error(f"{value} is too large for it") from None
+    # Compilers declare a signed int as .u32, so either reading of the bits will do.
+    if not -(1 << type_.bits - 1) <= value < 1 << type_.bits:
+        raise Error(f"{value} does not fit in {type_.bits} bits")
+    return (int(value) % (1 << type_.bits)).to_bytes(size, "little")

@@ -1,0 +1,1 @@
+"""Observers of a launch. The engines do not know them."""

@@ -1,0 +1,114 @@
+"""The values of --arg."""
+
+import re
+from collections.abc import Callable
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from ptxsim.errors import Error, suggestion
+from ptxsim.functional.rounding import round_to
+from ptxsim.ptx.constants import literal
+from ptxsim.ptx.syntax import Single
+from ptxsim.ptx.types import F64, TYPES, Array, Type
+
+ELEMENT_TYPES = {
+    name: TYPES[name]
+    for name in "u8 u16 u32 u64 s8 s16 s32 s64 b8 b16 b32 b64 f16 bf16 f32 f64 e4m3 e5m2".split()  # noqa: SIM905
+}
+_GENERATORS = ("zeros", "ones", "arange", "random")
+
+CheckRoom = Callable[[str, int], None]
+
+
+class Argument(NamedTuple):
+    name: str | None
+    value: float | np.generic | Array
+
+
+def parse_argument(text: str, position: int, check_room: CheckRoom) -> Argument:
+    """`position` seeds a random buffer, so that it is the same in every run and differs from the others."""
+    named = re.fullmatch(r"\s*([A-Za-z_]\w*)\s*=(.*)", text, re.DOTALL)
+    name, value = (named[1], named[2].strip()) if named else (None, text.strip())
+    try:
+        if value.lower().endswith(".npy"):
+            return Argument(name, _read_array(value, check_room))
+        if ":" in value:
+            return Argument(name, _buffer(value, position, check_room))
+        return Argument(name, _number(value))
+    except Error as error:
+        raise Error(f"--arg {text}: {error}") from None
+
+
+def _read_array(path: str, check_room: CheckRoom) -> Array:
+    try:
+        mapped = np.lib.format.open_memmap(path, mode="r")
+    except OSError as error:
+        raise Error(error.strerror) from None
+    except (ValueError, EOFError) as error:
+        raise Error(f"not a whole .npy file of numbers ({error})") from None
+    check_room("it", mapped.nbytes)
+    if not mapped.flags.c_contiguous:
+        raise Error("the array was saved in column-major order; save np.ascontiguousarray() of it, or its .T")
+    return np.array(mapped, mapped.dtype.newbyteorder("="))
+
+
+def _number(text: str) -> float | np.generic:
+    if re.fullmatch(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}", text):
+        value = literal(text)
+        return np.uint32(value.bits).view(np.float32) if isinstance(value, Single) else value
+    try:
+        if re.fullmatch(r"[-+]?[\d_]+", text):
+            return int(text)
+        return int(text, 0) if re.match(r"[-+]?0[xXbB]", text) else float(text)
+    except ValueError:
+        raise Error(f"{text!r} is not a number; a buffer is FILE.npy, u32:1,2,3 or f32:zeros:1024") from None
+
+
+def _buffer(text: str, position: int, check_room: CheckRoom) -> Array:
+    type_name, *rest = (part.strip() for part in text.split(":"))
+    if type_name not in ELEMENT_TYPES:
+        raise Error(f"unknown type {type_name}; the types are {', '.join(ELEMENT_TYPES)}")
+    type_ = ELEMENT_TYPES[type_name]
+    if len(rest) == 1 and rest[0] not in _GENERATORS:
+        return _listed([_number(item.strip()) for item in rest[0].split(",")], type_)
+
+    generator, size = rest[0], ":".join(rest[1:])
+    if generator not in _GENERATORS:
+        raise Error(f"{generator} is not one of {', '.join(_GENERATORS)}{suggestion(generator, _GENERATORS)}")
+    if not re.fullmatch(r"[0-9]{1,18}(x[0-9]{1,18}){0,7}", size):
+        raise Error(
+            f"a size must follow, as in {type_name}:{generator}:1024 or {type_name}:{generator}:64x64"
+        )
+    shape = [int(extent) for extent in size.split("x")]
+    check_room("it", prod(extent or 1 for extent in shape) * type_.size)
+    if generator == "arange":
+        return _converted(np.arange(prod(shape)), type_).reshape(shape)
+    if generator == "random":
+        random = np.random.default_rng(position)
+        if type_.is_float:
+            return round_to(type_, random.random(shape), "rz")
+        return random.integers(*type_.range, shape, type_.dtype, endpoint=True)
+    return np.zeros(shape, type_.dtype) if generator == "zeros" else np.ones(shape, type_.dtype)
+
+
+def _listed(numbers: list[float | np.generic], type_: Type) -> Array:
+    if not type_.is_float and (odd := [number for number in numbers if not isinstance(number, int)]):
+        raise Error(f"{odd[0]} is not an integer")
+    return _converted(np.array(numbers, object), type_)
+
+
+def _converted(values: Array, type_: Type) -> Array:
+    if not type_.is_float:
+        low, high = type_.range
+        misfits = (values < low) | (values > high)
+        result = np.where(misfits, 0, values).astype(type_.dtype)
+    else:
+        exact = values.astype(np.float64)
+        with np.errstate(all="ignore"):
+            result = exact if type_ is F64 else round_to(type_, exact, "rn")
+        misfits = np.isfinite(exact) & ~np.isfinite(result)
+    if misfits.any():
+        raise Error(f"{values[misfits][0]} does not fit in {type_.name}")
+    return result

@@ -1,0 +1,181 @@
+"""The Python API: a device, the modules loaded on it, and their kernels."""
+
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ptxsim.arguments import passed
+from ptxsim.arrays import DeviceArray, bytes_of
+from ptxsim.checks.hangs import hang, whereabouts
+from ptxsim.checks.progress import ProgressWatch
+from ptxsim.checks.spins import SpinWatch
+from ptxsim.checks.stale import StaleReads
+from ptxsim.errors import Error, LaunchError, PtxError, suggestion
+from ptxsim.functional.decode import decode
+from ptxsim.functional.engine import Deadlock, Engine, Observer
+from ptxsim.functional.image import Image, element_dtype
+from ptxsim.functional.launch import Fault, Launch
+from ptxsim.functional.memory import DeviceMemory
+from ptxsim.functional.program import Machine, Program
+from ptxsim.functional.untimed import FunctionalEngine
+from ptxsim.occupancy import as_shape, block_limits, check_launch
+from ptxsim.ptx import syntax
+from ptxsim.ptx.parse import parse, parse_file
+from ptxsim.results import Finding, Report
+from ptxsim.settings import load_settings
+from ptxsim.timing.engine import TimedEngine
+from ptxsim.timing.segments import Schedule
+
+MODES = ("timed", "functional")
+Dimensions = int | Sequence[int]
+
+
+class Device:
+    """A simulated GPU. `gpu` is a preset's name or a TOML file, and `config` overrides its settings."""
+
+    def __init__(
+        self,
+        gpu: str | PathLike[str] = "h100",
+        mode: str = "timed",
+        check: bool = False,
+        seed: int = 0,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        if mode not in MODES:
+            raise Error(f"the mode must be timed or functional, not {mode!r}")
+        self._mode = mode
+        self._check = check
+        self._seed = _natural("the seed", seed)
+        self._settings = settings = load_settings(gpu, config or {})
+        self._machine = Machine(Path(gpu).stem, settings)
+        self._memory = DeviceMemory(settings["dram.size"])
+
+    def load(self, path: str | PathLike[str]) -> "Module":
+        return Module(self, parse_file(path))
+
+    def load_source(self, text: str) -> "Module":
+        if not isinstance(text, str):
+            raise Error(f"load_source takes PTX as a str, not {type(text).__name__}")
+        return Module(self, parse(text))
+
+    def array(self, values: Any, *, name: str = "a device array") -> DeviceArray:
+        """Copy an array to the device, where it stays between launches. Messages call it `name`."""
+        host = np.asarray(values)
+        self._memory.check_room(name, host.nbytes)
+        buffer = self._memory.adopt(name, bytes_of(host.copy(), name), host.dtype)
+        return DeviceArray(buffer, 0, host.shape, host.dtype)
+
+
+class Module:
+    """A PTX file loaded on a device, with its own global variables."""
+
+    def __init__(self, device: Device, tree: syntax.Module) -> None:
+        self._device = device
+        self._tree = tree
+        self._image = Image(tree, device._memory)
+        self._kernels: dict[str, Kernel] = {}
+
+    def get_function(self, name: str) -> "Kernel":
+        if name not in self._kernels:
+            program = decode(self._image, self._tree.kernel(name), self._device._machine)
+            self._kernels[name] = Kernel(self._device, program)
+        return self._kernels[name]
+
+    def get_global(self, name: str) -> DeviceArray:
+        """A .global or .const variable, with the type and shape that the PTX declares."""
+        variables = {v.name: v for v in (*self._image.globals, *self._image.constant_layout.offsets)}
+        if name not in variables:
+            raise PtxError(f"{self._tree.path} defines no variable {name}{suggestion(name, variables)}")
+        variable = variables[name]
+        shape = (*variable.dimensions, *[variable.vector] * (variable.vector > 1)) or (1,)
+        return DeviceArray(*self._image.place_of(variable), shape, element_dtype(variable))
+
+
+class Kernel:
+    def __init__(self, device: Device, program: Program) -> None:
+        self._device = device
+        self._program = program
+
+    @cached_property
+    def _schedule(self) -> Schedule:
+        return Schedule(self._program, self._device._settings)
+
+    def __call__(
+        self,
+        grid: Dimensions,
+        block: Dimensions,
+        args: Sequence[Any] = (),
+        shared_mem: int = 0,
+        cluster: Dimensions | None = None,
+        *,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> Report:
+        """Launch. `progress` is called now and then with the blocks done and the warp instructions run."""
+        program, settings, memory = self._program, self._device._settings, self._device._memory
+        grid, block = as_shape("grid", grid), as_shape("block", block)
+        check_launch(program, block, as_shape("cluster", 1 if cluster is None else cluster))
+        shared_mem = _natural("shared_mem", shared_mem)
+        limits = block_limits(program, block, shared_mem, settings)
+        if not isinstance(args, tuple | list):
+            raise Error(f"the arguments must be a tuple or a list, not {type(args).__name__}")
+
+        with passed(program, args, memory) as parameters:
+            sizes = settings["sm.count"], settings["sm.max_warps"], min(limits.values())
+            report, finished = self._run(
+                Launch(program, grid, block, shared_mem, parameters, memory, *sizes), progress
+            )
+            report.metrics |= {f"launch__occupancy_limit_{name}": most for name, most in limits.items()}
+            if not finished:
+                raise LaunchError(report)
+        return report
+
+    def _run(self, launch: Launch, progress: Callable[[int, int], None] | None) -> tuple[Report, bool]:
+        device, stale_reads = self._device, StaleReads(launch)
+        observers: list[Observer] = [SpinWatch(stale_reads), *([ProgressWatch(progress)] if progress else [])]
+        engine: Engine
+        if device._mode == "timed":
+            engine = TimedEngine(
+                launch, observers, self._schedule, device._settings, device._seed, stale_reads.on_hit
+            )
+        else:
+            engine = FunctionalEngine(launch, observers)
+
+        fatal: list[Finding] = []
+        try:
+            with _without_garbage_collection(), np.errstate(all="ignore"):
+                engine.run()
+        except Fault as fault:
+            fatal = [fault.finding]
+        except Deadlock:
+            fatal = [hang(engine, engine.positions(), stale_reads)]
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note(whereabouts(engine))
+            raise
+        findings = fatal + stale_reads.findings()
+        output = "".join(launch.printed)
+        return Report(engine.cycles, engine.warp_instructions, engine.metrics(), findings, output), not fatal
+
+
+def _natural(what: str, value: Any) -> int:
+    if not isinstance(value, Integral) or int(value) < 0:
+        raise Error(f"{what} must be a whole number that is not negative, not {value!r}")
+    return int(value)
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """A launch keeps millions of small objects alive, and scanning them would cost a third of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,31 @@
+"""The exceptions that reach users."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from ptxsim.results import Report
+
+
+class Error(Exception):
+    """Bad input of any kind. The base of every exception that ptxsim raises."""
+
+
+class PtxError(Error):
+    """PTX that is malformed, or that ptxsim or the chosen GPU does not support."""
+
+
+class LaunchError(Error):
+    """A launch that could not finish. The first finding of `report` says why."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+
+    def __str__(self) -> str:
+        return str(self.report.findings[0])
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, if any is near."""
+    nearest = get_close_matches(word, list(known), n=1)
+    return f"; did you mean {nearest[0]}?" if nearest else ""

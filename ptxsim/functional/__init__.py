@@ -1,0 +1,1 @@
+"""What instructions mean, and the driver that runs them without timing."""

@@ -1,0 +1,70 @@
+"""Warps that run the same instructions together."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ptxsim.functional.lanes import ALL_LANES, spread, to_flags, to_masks
+from ptxsim.ptx.types import Array
+
+if TYPE_CHECKING:
+    from ptxsim.functional.blocks import Block
+    from ptxsim.functional.wave import Wave
+
+Move = tuple["Block", Array]  # where lanes go next, and their masks by row
+
+
+class Batch:
+    """Some lanes of some warps, with the registers that they have touched so far.
+
+    Row i of every value belongs to the warp in `slots[i]`, and slots ascend.
+    """
+
+    def __init__(self, wave: Wave, slots: Array, lanes: Array) -> None:
+        self.wave = wave
+        self.slots = slots
+        self.lanes = lanes
+        self.size = len(slots)
+        self.moves: list[Move] = []
+        masks = lanes.tobytes()
+        self.active = None if masks.count(0xFF) == len(masks) else to_flags(lanes)
+        self.is_converged = self.active is None or masks == wave.live.take(slots).tobytes()
+        self._selection = None if self.size == wave.size else slots
+        self._values: dict[int, Array] = {}
+        self._changed: set[int] = set()
+
+    def get(self, register: int) -> Array:
+        value = self._values.get(register)
+        if value is None:
+            value = self._values[register] = self.wave.registers.read(register, self._selection)
+        return value
+
+    def set(self, register: int, value: Array, only: Array | None = None) -> None:
+        if only is not None:
+            value = np.where(only, value, self.get(register))
+        self._values[register] = value
+        self._changed.add(register)
+
+    def forget(self, registers: tuple[int, ...]) -> None:
+        """Drop dead values, so that they are never written back and their memory stays in cache."""
+        for register in registers:
+            self._values.pop(register, None)
+            self._changed.discard(register)
+
+    def write_back(self) -> None:
+        only = None if self.is_converged else self.active
+        for register in self._changed:
+            self.wave.registers.write(register, self._selection, self._values[register], only)
+        self._changed.clear()
+        self._values.clear()
+
+    def narrowed(self, flags: Array | None) -> Array | None:
+        """The active lanes among `flags`, as [warps, 32]. None means every lane."""
+        if flags is None or flags.all():
+            return self.active
+        return spread(flags, self.size) if self.active is None else self.active & flags
+
+    def masks(self, active: Array | None) -> Array:
+        return np.full(self.size, ALL_LANES, np.uint32) if active is None else to_masks(active)

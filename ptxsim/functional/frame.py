@@ -1,0 +1,61 @@
+"""Where the variables, registers and labels of one function live."""
+
+from ptxsim.functional.blocks import Block
+from ptxsim.functional.calls import InFrame, InRegisters, Parcel, Routine
+from ptxsim.functional.image import Layout
+from ptxsim.functional.operands import Register
+from ptxsim.functional.program import Program
+from ptxsim.ptx.symbols import variables_in
+from ptxsim.ptx.syntax import Label, Scope, Variable
+from ptxsim.ptx.types import B64, Type
+
+
+class Frame:
+    def __init__(self, program: Program, routine: Routine) -> None:
+        self.program = program
+        self.routine = routine
+        self.function = function = routine.function
+        self.labels: dict[Label, Block] = {}  # those that something jumps to
+        self._registers: dict[tuple[Variable | None, str, int], int] = {}
+
+        formals = [] if function.is_kernel else function.results + function.parameters
+        self.layout = Layout(variable for variable in formals if variable.space == "param")
+        self._lay_out_call_parameters(function.body or Scope([]))
+        # Last, so that running off the end of one is a fault.
+        for variable in variables_in(function.body):
+            if variable.space == "local":
+                self.layout.offset_of(variable)
+        routine.frame_size = self.layout.size
+        routine.frame_alignment = max([16, *(variable.alignment for variable in self.layout.offsets)])
+        if not function.is_kernel:
+            routine.parameters = [self.parcel(v, v.name) for v in function.parameters]
+            routine.results = [self.parcel(v, v.name) for v in function.results]
+
+    def _lay_out_call_parameters(self, scope: Scope) -> None:
+        """Scopes side by side share their space, or each call would lengthen the frame."""
+        for statement in scope.statements:
+            if isinstance(statement, Variable) and statement.space == "param":
+                self.layout.offset_of(statement)
+        start = end = self.layout.size
+        for statement in scope.statements:
+            if isinstance(statement, Scope):
+                self.layout.size = start
+                self._lay_out_call_parameters(statement)
+                end = max(end, self.layout.size)
+        self.layout.size = end
+
+    def block_at(self, label: Label) -> Block:
+        return self.labels.setdefault(label, Block())
+
+    def register(self, variable: Variable | None, name: str, part: int, held: Type) -> int:
+        key = variable, name, part
+        if key not in self._registers:
+            self._registers[key] = self.program.new_register(held.raw.dtype)
+        return self._registers[key]
+
+    def parcel(self, variable: Variable, name: str) -> Parcel:
+        if variable.space == "param":
+            return InFrame(self.layout.offsets[variable], variable.size)
+        held, parts = (B64, 2) if variable.type.bits == 128 else (variable.type.raw, variable.vector)
+        indices = [self.register(variable, name, part, held) for part in range(parts)]
+        return InRegisters([Register(index, held.dtype, held) for index in indices], held.dtype)

@@ -1,0 +1,166 @@
+"""Loads, stores and cache hints (PTX ISA 9.7.9)."""
+
+from typing import Any
+
+from ptxsim.functional.forms import Form, lowering
+from ptxsim.functional.isa.movement import SHARED
+from ptxsim.functional.memory_ops import Load, Store, Unpack
+from ptxsim.functional.operands import Constant, Derived, Sink, Source, Sources, Target, pack, unpack
+from ptxsim.functional.ops import WEAK, Compute, Op, Ordering, Origin
+from ptxsim.functional.site import Site
+from ptxsim.ptx.syntax import BadStatement, Operand, Vector
+from ptxsim.ptx.types import B64, Type
+
+SCOPES = "cta cluster gpu sys"
+PREFETCH_SIZES = "L2::64B L2::128B L2::256B"
+_L2_PRIORITIES = "L2::evict_last L2::evict_normal L2::evict_first L2::evict_unchanged"
+_CHOICES: dict[str, Any] = {
+    "type": "b8 b16 b32 b64 b128 u8 u16 u32 u64 s8 s16 s32 s64 f32 f64",
+    "vector": "v2 v4 v8",
+    "scope": SCOPES,
+    "priority": "L1::evict_normal L1::evict_unchanged L1::evict_first L1::evict_last L1::no_allocate",
+    "hint": "L2::cache_hint",
+    "prefetch": PREFETCH_SIZES,
+    "cost": "memory",
+    "legal": lambda form: access_size(form) <= 16 and not (form.cop and form.priority),
+}
+_COHERENT = f"global {SHARED}"
+_WRITABLE = f"{_COHERENT} local param param::func"
+_READABLE = f"{_WRITABLE} const param::entry"
+_LOAD = "{.prefetch}{.vector}.type d, [a]"
+_STORE = "{.vector}.type [a], b"
+
+_ROUTES = {
+    "cg": "global_load",
+    "cv": "global_load",
+    "cs": "streaming_load",
+    "lu": "streaming_load",
+    "L1::evict_first": "streaming_load",
+    "L1::no_allocate": "no_allocate_load",
+}
+
+
+def vector_length(form: Form) -> int:
+    return int(form.vector[1:]) if form.vector else 1
+
+
+def access_size(form: Form) -> int:
+    return int(form.type.size) * vector_length(form)
+
+
+def _moved_type(form: Form) -> Type:
+    type_: Type = form.type
+    return type_.raw if type_.count > 1 else type_
+
+
+def data_source(site: Site, operand: Operand) -> Source:
+    """The bytes that each lane writes."""
+    type_ = _moved_type(site.form)
+    if site.form.vector or isinstance(operand, Vector):
+        return Derived(pack, site.sources(operand, type_, vector_length(site.form)))
+    return Derived(pack, Sources([site.source(operand, type_)]))
+
+
+def data_target(site: Site, operand: Operand) -> tuple[Target, Unpack]:
+    """Where the bytes that each lane reads go, and how they are cut up for it."""
+    type_, length = _moved_type(site.form), vector_length(site.form)
+    if length == 1:
+        any_kind = isinstance(operand, Vector)
+        target = site.target(site.items(operand, 1)[0], type_, any_kind=any_kind)
+        return target, lambda raw: raw.view(type_.dtype)
+    return site.targets(operand, type_, length), lambda raw: unpack(raw, type_.dtype)
+
+
+def _ordering(form: Form) -> Ordering:
+    if form.volatile or form.mmio:
+        return Ordering("relaxed", "sys")
+    return Ordering(form.semantics, form.scope) if form.semantics else WEAK
+
+
+def _origin(site: Site, space: str) -> Origin:
+    """Parameters and constants cost no trip to the load/store unit."""
+    if space == "const":
+        return site.costing("constant")
+    return site.costing("move") if (site.form.space or "").startswith("param") else site.origin
+
+
+@lowering(
+    f"ld{{.weak}}{{.space}}{{.cop}}{{.priority}}{{.hint}}{_LOAD}, policy?",
+    space=_READABLE,
+    cop="ca cg cs lu cv",
+    **_CHOICES,
+)
+@lowering(
+    f"ld.space.nc{{.cop}}{{.priority}}{{.hint}}{_LOAD}, policy?", space="global", cop="ca cg cs", **_CHOICES
+)
+@lowering(
+    f"ld.semantics.scope{{.space}}{{.priority}}{{.hint}}{_LOAD}, policy?",
+    semantics="relaxed acquire",
+    space=_COHERENT,
+    **_CHOICES,
+)
+@lowering(f"ld.volatile{{.space}}{_LOAD}", space=f"{_COHERENT} local", **_CHOICES)
+@lowering("ld.mmio.relaxed.sys{.space}.type d, [a]", space="global", **_CHOICES)
+@lowering("ldu{.space}{.vector}.type d, [a]", space="global", **_CHOICES)
+def ld(site: Site, d: Operand, a: Operand, *_policy: Operand) -> Op:
+    form = site.form
+    space, address = site.address(a, form.space)
+    ordering = _ordering(form)
+    route = _ROUTES.get(form.cop or form.priority, "readonly_load" if form.nc else "load")
+    if ordering.leaves_sm:
+        route = "strong_load"
+    return Load(
+        _origin(site, space), space, address, access_size(form), *data_target(site, d), ordering, route
+    )
+
+
+@lowering(
+    f"st{{.weak}}{{.space}}{{.cop}}{{.priority}}{{.hint}}{_STORE}, policy?",
+    space=_WRITABLE,
+    cop="wb cg cs wt",
+    **_CHOICES,
+)
+@lowering(
+    f"st.semantics.scope{{.space}}{{.priority}}{{.hint}}{_STORE}, policy?",
+    semantics="relaxed release",
+    space=_COHERENT,
+    **_CHOICES,
+)
+@lowering(f"st.volatile{{.space}}{_STORE}", space=f"{_COHERENT} local", **_CHOICES)
+@lowering("st.mmio.relaxed.sys{.space}.type [a], b", space="global", **_CHOICES)
+def st(site: Site, a: Operand, b: Operand, *_policy: Operand) -> Op:
+    form = site.form
+    space, address = site.address(a, form.space)
+    if space in ("param", "const"):
+        raise BadStatement(f"a kernel's .{space} memory is read-only")
+    return Store(
+        _origin(site, space), space, address, access_size(form), _ordering(form), data=[data_source(site, b)]
+    )
+
+
+@lowering("prefetch{.space}.level [a]", space="global local", level="L1 L2", cost="move")
+@lowering("prefetch.space.priority [a]", space="global", priority=_L2_PRIORITIES, cost="move", since=80)
+@lowering("prefetchu.L1 [a]", cost="move")
+@lowering("applypriority{.space}.L2::evict_normal [a], size", space="global", cost="move", since=80)
+@lowering("discard{.space}.L2 [a], size", space="global", cost="move", since=80)
+def hint(site: Site, a: Operand, *_size: Operand) -> Op:
+    """A GPU is free to ignore these, and this one does."""
+    return Compute(site.origin, lambda _: None, [site.address(a, site.form.space)[1]], Sink())
+
+
+@lowering(
+    "createpolicy.range{.global}.first{.second}.b64 d, [a], size, total",
+    first=_L2_PRIORITIES,
+    second=_L2_PRIORITIES,
+    since=80,
+)
+@lowering(
+    "createpolicy.fractional.first{.second}.b64 d, fraction?",
+    first=_L2_PRIORITIES,
+    second=_L2_PRIORITIES,
+    since=80,
+)
+@lowering("createpolicy.cvt.L2.b64 d, property", since=80)
+def createpolicy(site: Site, d: Operand, *_settings: Operand) -> Op:
+    """A policy is opaque, and L2 hints are ignored, so any value will do."""
+    return Compute(site.origin, lambda policy: policy, [Constant(0, B64)], site.target(d, B64))

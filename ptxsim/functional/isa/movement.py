@@ -1,0 +1,86 @@
+"""Moves between registers, and between address spaces (PTX ISA 9.7.9)."""
+
+from functools import partial
+
+import numpy as np
+
+from ptxsim.functional.forms import lowering
+from ptxsim.functional.isa.bitwise import BITS
+from ptxsim.functional.isa.integer import INTEGERS
+from ptxsim.functional.memory import LOCAL_REGION, REGION_BITS, SHARED_REGION, region_base
+from ptxsim.functional.operands import Constant, Source, pack, unpack
+from ptxsim.functional.ops import Compute, Op
+from ptxsim.functional.site import Site
+from ptxsim.functional.special import PARAMETERS_START
+from ptxsim.ptx.syntax import BadStatement, Operand
+from ptxsim.ptx.types import PRED, TYPES, U64, Array, Type
+
+SHARED = "shared shared::cta shared::cluster"
+_SPACES = f"const global local param param::entry {SHARED}"
+_SCALARS = f"pred {BITS} {INTEGERS} f32 f64"
+
+
+def _same(value: Array) -> Array:
+    return value
+
+
+@lowering("mov.type d, a", type=f"{_SCALARS} b128", cost="move")
+def mov(site: Site, d: Operand, a: Operand) -> Op:
+    type_ = site.form.type
+    targets, sources = site.items(d), site.items(a)
+    if len(targets) == len(sources) == 1:
+        return Compute(site.origin, _same, [site.source(sources[0], type_)], site.target(targets[0], type_))
+    if len(sources) > 1:
+        parts = site.sources(a, _part_of(type_, len(sources)), len(sources))
+        return Compute(site.origin, pack, [parts], site.target(d, type_))
+    part = _part_of(type_, len(targets))
+    cut = partial(unpack, dtype=part.dtype)
+    return Compute(site.origin, cut, [site.source(a, type_)], site.targets(d, part, len(targets)))
+
+
+def _part_of(type_: Type, count: int) -> Type:
+    if type_.kind != "b" or count not in (2, 4) or type_.size < count:
+        raise BadStatement(f"a {type_} cannot be packed from, or unpacked into, {count} parts")
+    return TYPES[f"b{type_.bits // count}"]
+
+
+@lowering("mov.vector.type d, a", vector="v2 v4", type=_SCALARS, cost="move")
+def mov_vector(site: Site, d: Operand, a: Operand) -> Op:
+    type_, count = site.form.type, int(site.form.vector[1:])
+    return Compute(site.origin, _same, [site.sources(a, type_, count)], site.targets(d, type_, count))
+
+
+def _window_start(site: Site) -> Source:
+    """The generic address of the first byte of the instruction's space."""
+    space = site.form.space.partition("::")[0]
+    if space == "param":
+        return site.special(PARAMETERS_START, U64)
+    starts = {
+        "global": 0,
+        "const": site.program.constants.base,
+        "shared": region_base(SHARED_REGION),
+        "local": region_base(LOCAL_REGION),
+    }
+    return Constant(starts[space], U64)
+
+
+@lowering("cvta{.to}.space.u64 d, a", space=_SPACES, cost="move")
+def cvta(site: Site, d: Operand, a: Operand) -> Op:
+    address, target = site.source(a, U64), site.target(d, U64)
+    if site.form.space == "global":
+        return Compute(site.origin, _same, [address], target)
+    return Compute(
+        site.origin, np.subtract if site.form.to else np.add, [address, _window_start(site)], target
+    )
+
+
+@lowering("isspacep.space p, a", space=_SPACES)
+def isspacep(site: Site, p: Operand, a: Operand) -> Op:
+    others = [SHARED_REGION, LOCAL_REGION, site.program.constants.base >> REGION_BITS]
+
+    def is_in_space(address: Array, start: Array) -> Array:
+        if site.form.space == "global":
+            return ~np.isin(address >> REGION_BITS, others)
+        return address >> REGION_BITS == start >> REGION_BITS
+
+    return Compute(site.origin, is_in_space, [site.source(a, U64), _window_start(site)], site.target(p, PRED))

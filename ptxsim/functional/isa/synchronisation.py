@@ -1,0 +1,83 @@
+"""Barriers, fences and sleep (PTX ISA 9.7.13)."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ptxsim.functional.forms import Function, lowering
+from ptxsim.functional.isa.load_store import SCOPES
+from ptxsim.functional.meetings import BlockBarrier, Meeting
+from ptxsim.functional.memory_ops import Probe, Wait
+from ptxsim.functional.operands import Sink
+from ptxsim.functional.ops import Compute, Op, Ordering
+from ptxsim.functional.site import Site
+from ptxsim.ptx.syntax import Operand
+from ptxsim.ptx.types import B32, PRED, U32, Array
+
+# From the number of threads that voted true, and the number that voted.
+_TALLIES: dict[str, Callable[[Array, Array], Array]] = {
+    "popc": lambda ayes, _: ayes,
+    "and": lambda ayes, voters: ayes == voters,
+    "or": lambda ayes, _: ayes > 0,
+}
+
+
+def _barrier_form(tail: str, **choices: Any) -> Callable[[Function], Function]:
+    def declare(function: Function) -> Function:
+        lowering(f"bar{{.cta}}{tail}", cost="barrier", **choices)(function)
+        return lowering(f"barrier{{.cta}}{{.aligned}}{tail}", cost="barrier", **choices)(function)
+
+    return declare
+
+
+def _arrival(site: Site, name: Operand, threads: Operand = 0, *vote: Operand) -> BlockBarrier:
+    sources = [site.source(name, U32), site.source(threads, U32), *(site.source(v, PRED) for v in vote)]
+    return BlockBarrier(site.origin, "barrier", sources=sources)
+
+
+@_barrier_form(".sync a, b?")
+@_barrier_form(".arrive a, b")
+def barrier(site: Site, *operands: Operand) -> Op:
+    op = _arrival(site, *operands)
+    op.waits = not site.form.arrive
+    return op
+
+
+@_barrier_form(".red.op.type d, a, b?, c", op="popc", type="u32")
+@_barrier_form(".red.op.type p, a, b?, c", op="and or", type="pred")
+def barrier_with_vote(site: Site, d: Operand, name: Operand, *rest: Operand) -> list[Op]:
+    tally = _TALLIES[site.form.op]
+    target = site.target(d, site.form.type)
+    return [
+        _arrival(site, name, *(0, *rest)[-2:]),
+        Probe(site.costing("probe"), "votes", target, lambda votes: tally(votes & 0xFFFFFFFF, votes >> 32)),
+    ]
+
+
+@lowering("bar.warp.sync members")
+def warp_barrier(site: Site, members: Operand) -> Op:
+    return Meeting(site.origin, "bar.warp.sync", site.source(members, B32))
+
+
+@lowering("fence{.semantics}.scope", semantics="sc acq_rel", scope=SCOPES, cost="fence")
+@lowering("fence.semantics.scope", semantics="acquire release", scope=SCOPES, cost="fence", since=90)
+def fence(site: Site) -> Op:
+    return Wait(site.origin, "fence", Ordering(site.form.semantics or "acq_rel", site.form.scope))
+
+
+@lowering("membar.level", level="cta gl sys", cost="fence")
+def membar(site: Site) -> Op:
+    return Wait(site.origin, "fence", Ordering("sc", "gpu" if site.form.level == "gl" else site.form.level))
+
+
+@lowering("nanosleep.u32 t")
+def nanosleep(site: Site, t: Operand) -> Op:
+    return Wait(site.origin, "sleep", amount=site.source(t, U32))
+
+
+@lowering("fence.proxy.alias")
+@lowering("membar.proxy.alias")
+@lowering("griddepcontrol.action", action="launch_dependents wait", since=90)
+@lowering("pmevent{.mask} event")
+def nothing_to_do(site: Site, *_: Operand) -> Op:
+    """No memory has two addresses, launches never overlap, and no profiler listens."""
+    return Compute(site.origin, lambda: None, [], Sink())

@@ -1,0 +1,47 @@
+"""Sets of lanes: one 32-bit mask for each warp, or one bool for each lane.
+
+A value has the shape [warps, 32]. It drops the first axis if all warps agree, and shrinks the
+last to 1 if the lanes of each warp do, so uniform values cost next to nothing and broadcast.
+"""
+
+import numpy as np
+
+from ptxsim.ptx.types import Array
+
+WARP_SIZE = 32
+ALL_LANES = 0xFFFFFFFF
+LANE = np.arange(WARP_SIZE, dtype=np.uint32)
+LANE_BIT = np.uint32(1) << LANE
+
+
+def spread(value: Array, warps: int) -> Array:
+    """A value with every warp and lane written out."""
+    if value.shape == (warps, WARP_SIZE):
+        return value
+    full = np.empty((warps, WARP_SIZE), value.dtype)
+    full[...] = value
+    return full
+
+
+def to_flags(masks: Array) -> Array:
+    return np.unpackbits(masks.view(np.uint8), bitorder="little").view(bool).reshape(-1, WARP_SIZE)
+
+
+def to_masks(flags: Array) -> Array:
+    """The mask of each warp; just one, which broadcasts, if all warps agree."""
+    if flags.shape[-1] == 1:
+        return flags.ravel() * np.uint32(ALL_LANES)
+    return np.packbits(flags, bitorder="little").view(np.uint32)
+
+
+def lowest_lane(masks: Array) -> Array:
+    lane: Array = np.bitwise_count((masks & -masks) - np.uint32(1)) % WARP_SIZE
+    return lane
+
+
+def of_first_lane(value: Array, masks: Array) -> Array:
+    """One number for each warp: what its first lane in `masks` holds."""
+    if value.shape[-1] == 1:
+        return np.broadcast_to(value.ravel(), masks.shape)
+    chosen: Array = spread(value, len(masks))[np.arange(len(masks)), lowest_lane(masks)]
+    return chosen

@@ -1,0 +1,72 @@
+"""One launch of a kernel, as both modes see it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+from ptxsim.functional.lanes import WARP_SIZE
+from ptxsim.functional.memory import Buffer, DeviceMemory
+from ptxsim.results import Finding
+
+if TYPE_CHECKING:
+    from ptxsim.functional.ops import Op
+    from ptxsim.functional.program import Program
+
+Shape = tuple[int, int, int]
+
+
+class Fault(Exception):
+    """Ends a launch."""
+
+    def __init__(self, finding: Finding) -> None:
+        self.finding = finding
+
+
+def coordinates(index: Any, shape: Shape) -> tuple[Any, Any, Any]:
+    return index % shape[0], index // shape[0] % shape[1], index // (shape[0] * shape[1])
+
+
+def position_text(index: int, shape: Shape) -> str:
+    if shape[1:] == (1, 1):
+        return str(index)
+    return str(coordinates(index, shape)[: 2 if shape[2] == 1 else 3])
+
+
+@dataclass
+class Launch:
+    program: Program
+    grid: Shape
+    block: Shape
+    dynamic_shared: int
+    parameters: Buffer
+    memory: DeviceMemory
+    sm_count: int
+    max_warps: int  # of one SM
+    blocks_per_sm: int
+    printed: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.blocks = prod(self.grid)
+        self.threads_per_block = prod(self.block)
+        self.warps_per_block = -(-self.threads_per_block // WARP_SIZE)
+        self.shared_size = self.program.shared_size(self.dynamic_shared)
+        self.lacks_dynamic_shared = self.program.uses_dynamic_shared and not self.dynamic_shared
+
+    def name_thread(self, block: int, thread: int) -> str:
+        return f"thread {position_text(thread, self.block)} of block {position_text(block, self.grid)}"
+
+    def identify(self, op: Op, block: int, thread: int) -> dict[str, Any]:
+        """The details of a finding that say who ran which line."""
+        return {
+            "block": list(coordinates(block, self.grid)),
+            "thread": list(coordinates(thread, self.block)),
+            "line": op.instruction.line,
+            "source": self.program.module.source_of(op.instruction),
+        }
+
+    def cite(self, op: Op) -> str:
+        """An op's place and text, as indented lines of a message."""
+        module = self.program.module
+        return f"\n    {module.where(op.instruction)}\n      {module.quote(op.instruction.line)}"

@@ -1,0 +1,88 @@
+"""Device memory: buffers, and where they lie in the generic address space.
+
+Each buffer has a region of addresses to itself, far larger than any 32-bit index can cross,
+so a stray access faults instead of landing in a neighbour.
+"""
+
+from itertools import count
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from ptxsim.errors import Error
+from ptxsim.ptx.types import Array, DType
+
+REGION_BITS = 38
+SHARED_REGION, LOCAL_REGION, CODE_REGION, _FIRST_BUFFER_REGION = 1, 2, 3, 4
+BYTE = np.dtype(np.uint8)
+
+
+def region_base(region: int) -> int:
+    """The address of a region's first byte, with room below it for negative indices."""
+    return (region << REGION_BITS) + (1 << REGION_BITS - 2)
+
+
+class Buffer:
+    """A run of bytes. A launch writes to a copy, which replaces the original only on success."""
+
+    def __init__(self, name: str, data: Array, dtype: DType = BYTE, base: int = 0) -> None:
+        self.name = name
+        self.data = data
+        self.dtype = dtype  # how messages count and show its elements
+        self.base = base
+        self.size = len(data)
+        self.is_constant = not data.flags.writeable
+        self._original: Array | None = None
+
+    def words(self, dtype: DType) -> Array:
+        return self.data[: self.size - self.size % dtype.itemsize].view(dtype)
+
+    def begin_writing(self) -> None:
+        if self._original is None:
+            self._original, self.data = self.data, self.data.copy()
+
+    def end_writing(self, keep: bool) -> None:
+        if self._original is not None:
+            if keep:
+                self._original[:] = self.data
+            self.data, self._original = self._original, None
+
+    def element_at(self, offset: int) -> int:
+        return offset // self.dtype.itemsize
+
+
+class DeviceMemory:
+    """The buffers that are alive: one is freed when nothing refers to it any more."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._buffers: WeakValueDictionary[int, Buffer] = WeakValueDictionary()
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return list(self._buffers.values())
+
+    def check_room(self, name: str, size: int) -> None:
+        free = self._capacity - sum(buffer.size for buffer in self.buffers)
+        if size > free:
+            raise Error(
+                f"out of device memory: {name} needs {size:,} bytes, "
+                f"and {free:,} of the GPU's {self._capacity:,} are free"
+            )
+
+    def allocate(self, name: str, size: int, dtype: DType = BYTE) -> Buffer:
+        self.check_room(name, size)
+        return self.adopt(name, np.zeros(size, BYTE), dtype)
+
+    def adopt(self, name: str, data: Array, dtype: DType = BYTE) -> Buffer:
+        """Give bytes of the host an address on the device."""
+        self.check_room(name, len(data))
+        region = next(r for r in count(_FIRST_BUFFER_REGION) if r not in self._buffers)
+        buffer = self._buffers[region] = Buffer(name, data, dtype, region_base(region))
+        return buffer
+
+    def release(self, buffer: Buffer) -> None:
+        del self._buffers[buffer.base >> REGION_BITS]
+
+    def find(self, region: int) -> Buffer | None:
+        return self._buffers.get(region)

@@ -1,0 +1,156 @@
+"""Ops that reach beyond the warp's registers, through the port that the running mode supplies."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ptxsim.functional.atomics import AtomicRule
+from ptxsim.functional.batch import Batch
+from ptxsim.functional.operands import Source, Target
+from ptxsim.functional.ops import WEAK, Op, Ordering, Origin
+from ptxsim.functional.spaces import Access, Locator
+from ptxsim.ptx.types import Array
+
+Unpack = Callable[[Array], Any]  # from the bytes that each lane got to the destination's value
+_PRIVATE_SPACES = ("local", "const", "param")
+
+
+class Receiver(Op):
+    """An op that is handed `size` bytes for each lane: at once, or when the timing model has them."""
+
+    size: int
+    target: Target
+    unpack: Unpack
+
+    def receive(self, batch: Batch, raw: Array, only: Array | None) -> None:
+        self.target.write(batch, self.unpack(raw), only)
+
+
+class MemoryOp(Op):
+    verb = "reads"
+
+    def __init__(
+        self,
+        origin: Origin,
+        space: str,
+        address: Source,
+        size: int,
+        ordering: Ordering = WEAK,
+        *,
+        data: Sequence[Source] = (),
+        targets: Sequence[Target] = (),
+    ) -> None:
+        super().__init__(origin, [address, *data], targets)
+        self.space = space
+        self.address = address
+        self.size = size
+        self.ordering = ordering
+        self.data = data
+        self._locator = Locator(self, space, size, self.verb)
+
+    def locate(self, batch: Batch, only: Array | None) -> list[Access]:
+        return self._locator.locate(batch, self.address.read(batch), batch.narrowed(only))
+
+
+class Load(MemoryOp, Receiver):
+    def __init__(
+        self,
+        origin: Origin,
+        space: str,
+        address: Source,
+        size: int,
+        target: Target,
+        unpack: Unpack,
+        ordering: Ordering = WEAK,
+        route: str = "load",
+    ) -> None:
+        super().__init__(origin, space, address, size, ordering, targets=[target])
+        self.target = target
+        self.unpack = unpack
+        self.route = route  # the preset's l1 table says what the cache does for each route
+        self.is_served = space not in _PRIVATE_SPACES
+        self.polls = ordering is not WEAK or route == "global_load"
+
+    def perform(self, batch: Batch, only: Array | None) -> None:
+        accesses = self.locate(batch, only)
+        for access in accesses:
+            raw = batch.wave.port.load(batch, self, access)
+            if raw is not None:
+                self.receive(batch, raw, only if len(accesses) == 1 else access.active)
+
+
+class Store(MemoryOp):
+    """`data` is one source, which gives each lane's bytes."""
+
+    verb = "writes"
+
+    def perform(self, batch: Batch, only: Array | None) -> None:
+        data = self.data[0].read(batch)
+        for access in self.locate(batch, only):
+            words = access.of_active_lanes(data, batch.size)
+            batch.wave.port.store(batch, self, access, words)
+
+
+class Atomic(MemoryOp, Receiver):
+    verb = "updates"
+    is_served = True
+    polls = True
+
+    def __init__(
+        self,
+        origin: Origin,
+        space: str,
+        address: Source,
+        size: int,
+        target: Target,
+        unpack: Unpack,
+        ordering: Ordering,
+        data: Sequence[Source],
+        rule_in: Callable[[str], AtomicRule],
+    ) -> None:
+        super().__init__(origin, space, address, size, ordering, data=data, targets=[target])
+        self.target = target
+        self.unpack = unpack
+        self.rules = {space: rule_in(space) for space in ("global", "shared", "local")}
+
+    def perform(self, batch: Batch, only: Array | None) -> None:
+        operands = [source.read(batch) for source in self.data]
+        for access in self.locate(batch, only):
+            flat = [access.of_active_lanes(operand, batch.size) for operand in operands]
+            found = batch.wave.port.atomic(batch, self, access, flat)
+            if found is not None:
+                self.receive(batch, access.by_lane(found), access.active)
+
+
+class Probe(Receiver):
+    """Reads something that only the running mode knows, such as the clock or the SM's number."""
+
+    size = 8
+    is_served = True
+
+    def __init__(self, origin: Origin, quantity: str, target: Target, unpack: Unpack) -> None:
+        super().__init__(origin, targets=[target])
+        self.quantity = quantity
+        self.target = target
+        self.unpack = unpack
+        self.polls = quantity in ("clock", "nanoseconds")
+
+    def perform(self, batch: Batch, only: Array | None) -> None:
+        raw = batch.wave.port.probe(batch, self, batch.narrowed(only))
+        if raw is not None:
+            self.receive(batch, raw, only)
+
+
+class Wait(Op):
+    """Holds a warp back: a fence, a sleep, and the like. It changes no value."""
+
+    def __init__(
+        self, origin: Origin, reason: str, ordering: Ordering = WEAK, amount: Source | None = None
+    ) -> None:
+        super().__init__(origin, [amount] if amount else [])
+        self.reason = reason
+        self.ordering = ordering
+        self.amount = amount
+        self.polls = reason in ("fence", "sleep")
+
+    def perform(self, batch: Batch, only: Array | None) -> None:
+        batch.wave.port.wait(batch, self, batch.narrowed(only))

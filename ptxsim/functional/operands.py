@@ -1,0 +1,162 @@
+"""Decoded operands. Each reads or writes its value for a whole batch, in the instruction's type."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ptxsim.functional.batch import Batch
+from ptxsim.ptx.types import Array, DType, Type
+
+
+def raw_dtype(size: int) -> DType:
+    return np.dtype(f"u{size}" if size <= 8 else f"V{size}")
+
+
+def split(whole: Array, dtype: DType) -> Array:
+    """The parts of each value along a new last axis, the lowest bits first."""
+    return whole[..., None].view(dtype)
+
+
+def join(parts: Array) -> Array:
+    """The inverse of `split`."""
+    return np.ascontiguousarray(parts).view(raw_dtype(parts.itemsize * parts.shape[-1]))[..., 0]
+
+
+def stack(values: Sequence[Array]) -> Array:
+    return np.stack(np.broadcast_arrays(*values), axis=-1)
+
+
+def pack(values: Sequence[Array]) -> Array:
+    """Values side by side as one run of bits, the first lowest."""
+    if len(values) == 1:
+        return values[0].view(raw_dtype(values[0].itemsize))
+    return join(stack(values))
+
+
+def unpack(whole: Array, dtype: DType) -> list[Array]:
+    """The inverse of `pack`."""
+    parts = split(whole, dtype)
+    return [parts[..., index].copy() for index in range(parts.shape[-1])]
+
+
+class Source(ABC):
+    registers: tuple[int, ...] = ()
+
+    @abstractmethod
+    def read(self, batch: Batch) -> Any: ...
+
+
+class Target(ABC):
+    registers: tuple[int, ...] = ()
+
+    @abstractmethod
+    def write(self, batch: Batch, value: Any, only: Array | None) -> None: ...
+
+
+class Constant(Source):
+    def __init__(self, bits: int, type_: Type) -> None:
+        self.bits = bits
+        value = np.frombuffer(bits.to_bytes(max(type_.size, 1), "little"), type_.dtype)
+        self._value = value[None] if type_.count > 1 else value
+
+    def read(self, batch: Batch) -> Array:
+        return self._value
+
+
+class Register(Source, Target):
+    """A register seen as `type_`. A wider one is cut when read, and extended when written."""
+
+    def __init__(self, index: int, held: DType, type_: Type) -> None:
+        self.registers = (index,)
+        self._index = index
+        self._held = held
+        self._dtype = type_.dtype
+        self._raw = type_.raw.dtype
+        self._is_packed = type_.count > 1
+        self._is_signed = type_.is_signed and not self._is_packed
+
+    def read(self, batch: Batch) -> Array:
+        value = batch.get(self._index)
+        if self._held is not self._raw:
+            value = value.astype(self._raw)
+        if self._is_packed:
+            return split(value, self._dtype)
+        return value if self._dtype is self._raw else value.view(self._dtype)
+
+    def write(self, batch: Batch, value: Array, only: Array | None) -> None:
+        if value.dtype is not self._dtype:
+            value = value.astype(self._dtype)
+        if self._is_packed:
+            value = join(value)
+        if self._held is not self._raw:
+            value = (value if self._is_signed else value.view(self._raw)).astype(self._held)
+        elif self._dtype is not self._raw:
+            value = value.view(self._raw)
+        batch.set(self._index, value, only)
+
+
+class Sink(Target):
+    """The destination `_`."""
+
+    def write(self, batch: Batch, value: Any, only: Array | None) -> None:
+        pass
+
+
+class Sources(Source):
+    """A vector operand, read as a list."""
+
+    def __init__(self, items: Sequence[Source]) -> None:
+        self.items = items
+        self.registers = tuple(register for item in items for register in item.registers)
+
+    def read(self, batch: Batch) -> list[Array]:
+        return [item.read(batch) for item in self.items]
+
+
+class Targets(Target):
+    def __init__(self, items: Sequence[Target]) -> None:
+        self.items = items
+        self.registers = tuple(register for item in items for register in item.registers)
+
+    def write(self, batch: Batch, value: Sequence[Array], only: Array | None) -> None:
+        for item, part in zip(self.items, value, strict=True):
+            item.write(batch, part, only)
+
+
+class Quadword(Source, Target):
+    """A .b128 register, which is held as two of 64 bits."""
+
+    def __init__(self, low: int, high: int) -> None:
+        self.registers = (low, high)
+
+    def read(self, batch: Batch) -> Array:
+        return pack([batch.get(register) for register in self.registers])
+
+    def write(self, batch: Batch, value: Array, only: Array | None) -> None:
+        for register, half in zip(self.registers, unpack(value, raw_dtype(8)), strict=True):
+            batch.set(register, half, only)
+
+
+class Derived(Source):
+    """Other operands put through a function: `!p`, `[r+4]`, an address in another space."""
+
+    def __init__(self, function: Any, *inputs: Source) -> None:
+        self._function = function
+        self._inputs = inputs
+        self.registers = tuple(register for source in inputs for register in source.registers)
+
+    def read(self, batch: Batch) -> Any:
+        return self._function(*[source.read(batch) for source in self._inputs])
+
+
+class FrameAddress(Source):
+    """The local address of a variable in the running function's stack frame."""
+
+    def __init__(self, offset: int, dtype: DType) -> None:
+        self._offset = offset
+        self._dtype = dtype
+
+    def read(self, batch: Batch) -> Array:
+        return (batch.wave.stack.frame.take(batch.slots, axis=0) + self._offset).astype(self._dtype)

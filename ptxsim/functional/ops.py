@@ -1,0 +1,116 @@
+"""Decoded instructions, ready to run on a batch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ptxsim.functional.batch import Batch
+from ptxsim.functional.operands import Source, Target
+from ptxsim.ptx.syntax import Instruction
+from ptxsim.ptx.types import Array
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """What all the ops of one instruction share."""
+
+    instruction: Instruction
+    guard: Source | None
+    cost: str  # a row of the preset's cost table
+
+
+@dataclass(frozen=True, slots=True)
+class Ordering:
+    """What a memory operation or fence means, apart from the route that it takes."""
+
+    semantics: str = "weak"  # or relaxed, acquire, release, acq_rel, sc
+    scope: str | None = None
+
+    @property
+    def acquires(self) -> bool:
+        return self.semantics in ("acquire", "acq_rel", "sc")
+
+    @property
+    def releases(self) -> bool:
+        return self.semantics in ("release", "acq_rel", "sc")
+
+    @property
+    def leaves_sm(self) -> bool:
+        return self.scope not in (None, "cta")
+
+
+WEAK = Ordering()
+
+
+class Op(ABC):
+    is_pure = False  # touches registers only, so it may run later than its place in the program
+    is_served = False  # in timed mode its result comes from the timing model
+    polls = False  # a loop around it may be waiting for another thread
+    ordering = WEAK
+
+    def __init__(
+        self, origin: Origin, sources: Iterable[Source] = (), targets: Iterable[Target] = ()
+    ) -> None:
+        self.instruction = origin.instruction
+        self.guard = origin.guard
+        self.cost = origin.cost
+        self.is_counted = False  # true for one op of each instruction
+        self.is_wanted = True  # false if nothing reads its result
+        self.reads = {r for source in (*sources, self.guard) if source for r in source.registers}
+        self.writes = {r for target in targets for r in target.registers}
+
+    def run(self, batch: Batch) -> None:
+        guard = self.guard.read(batch) if self.guard else None
+        if guard is None or guard.all():
+            self.perform(batch, None)
+        elif guard.any():
+            self.perform(batch, guard)
+
+    @abstractmethod
+    def perform(self, batch: Batch, only: Array | None) -> None:
+        """Run in the batch's lanes; if `only` is given, in those of them that it flags."""
+
+    def live_before(self, live_after: set[int]) -> set[int]:
+        return (live_after if self.guard else live_after - self.writes) | self.reads
+
+
+class Compute(Op):
+    """A function of registers."""
+
+    is_pure = True
+
+    def __init__(
+        self, origin: Origin, function: Callable[..., Any], sources: Sequence[Source], target: Target
+    ) -> None:
+        super().__init__(origin, sources, [target])
+        self.function = function
+        self.sources = sources
+        self.target = target
+
+    def perform(self, batch: Batch, only: Array | None) -> None:
+        result = self.function(*[source.read(batch) for source in self.sources])
+        self.target.write(batch, result, only)
+
+
+class Action(Op):
+    """An instruction that acts on the lanes' own state, or on the host, and waits for nothing."""
+
+    def __init__(
+        self,
+        origin: Origin,
+        function: Callable[..., Any],
+        sources: Sequence[Source] = (),
+        target: Target | None = None,
+    ) -> None:
+        super().__init__(origin, sources, [target] if target else [])
+        self._function = function
+        self._sources = sources
+        self._target = target
+
+    def perform(self, batch: Batch, only: Array | None) -> None:
+        active = batch.narrowed(only)
+        if active is None or active.any():
+            result = self._function(self, batch, active, *[s.read(batch) for s in self._sources])
+            if self._target:
+                self._target.write(batch, result, only)

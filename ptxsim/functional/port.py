@@ -1,0 +1,56 @@
+"""The seam between what instructions mean and when they happen."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, NamedTuple
+
+from ptxsim.ptx.types import Array
+
+if TYPE_CHECKING:
+    from ptxsim.functional.batch import Batch
+    from ptxsim.functional.memory_ops import Atomic, Load, Probe, Store, Wait
+    from ptxsim.functional.ops import Op
+    from ptxsim.functional.spaces import Access
+
+
+class Arrivals(NamedTuple):
+    """Warps that reach a block-wide barrier. Each array has one entry per warp."""
+
+    op: Op
+    rows: Array
+    barriers: Array
+    warps_expected: Array  # 0 for the whole block
+    votes: Array | None  # for bar.red: threads that vote true, plus threads that vote << 32
+    waits: bool
+
+
+class Port(ABC):
+    """Everything that an op asks of the world outside its warp.
+
+    The methods with a body act at once. A mode that defers a result returns None instead,
+    and calls the op's `receive` when it has the result.
+    """
+
+    def load(self, batch: Batch, op: Load, access: Access) -> Array | None:
+        return access.read()
+
+    def store(self, batch: Batch, op: Store, access: Access, words: Array) -> None:
+        if access.space == "global":
+            access.buffer.begin_writing()
+        access.words()[access.of_active_lanes(access.indices(), batch.size)] = words
+
+    def atomic(self, batch: Batch, op: Atomic, access: Access, operands: list[Array]) -> Array | None:
+        if access.space == "global":
+            access.buffer.begin_writing()
+        indices = access.of_active_lanes(access.indices(), batch.size)
+        return op.rules[access.space].apply(access.words(), indices, operands, op.is_wanted)
+
+    @abstractmethod
+    def probe(self, batch: Batch, op: Probe, active: Array | None) -> Array | None: ...
+
+    @abstractmethod
+    def wait(self, batch: Batch, op: Wait, active: Array | None) -> None: ...
+
+    @abstractmethod
+    def arrive(self, batch: Batch, arrivals: Arrivals) -> None: ...

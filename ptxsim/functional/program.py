@@ -1,0 +1,77 @@
+"""A decoded kernel, with the functions that it can call."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ptxsim.functional.blocks import Block
+from ptxsim.functional.calls import Call, Routine
+from ptxsim.functional.image import Image, Layout
+from ptxsim.functional.special import DYNAMIC_SHARED_START, WIDE
+from ptxsim.functional.stack import aligned
+from ptxsim.ptx.syntax import Function
+from ptxsim.ptx.types import B32, B64, DType
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What decoding needs to know of the GPU."""
+
+    name: str
+    settings: Mapping[str, Any]
+
+    @property
+    def architecture(self) -> int:
+        return int(self.settings["architecture"])
+
+
+class Program:
+    def __init__(self, image: Image, kernel: Function, machine: Machine) -> None:
+        self.image = image
+        self.module = image.module
+        self.constants = image.constants
+        self.machine = machine
+        self.parameters = Layout(kernel.parameters)
+        self.static_shared = Layout()
+        self.dynamic_shared_alignment = 16
+        self.registers: list[DType] = []
+        self.specials: dict[str, int] = {}
+        self.blocks: list[Block] = []  # by rank
+        self.calls: list[Call] = []
+        self.routines: dict[Function, Routine] = {}
+        self.routine_at: dict[int, Routine] = {}  # the targets of indirect calls, by address
+        self.kernel = self.routine(kernel)
+
+    def routine(self, function: Function) -> Routine:
+        """The routine of a function. Asking for it puts it in line to be decoded."""
+        return self.routines.setdefault(function, Routine(function, Block()))
+
+    def new_register(self, dtype: DType) -> int:
+        self.registers.append(dtype)
+        return len(self.registers) - 1
+
+    def special(self, name: str) -> int:
+        if name not in self.specials:
+            self.specials[name] = self.new_register((B64 if name in WIDE else B32).dtype)
+        return self.specials[name]
+
+    @property
+    def uses_dynamic_shared(self) -> bool:
+        return DYNAMIC_SHARED_START in self.specials
+
+    def shared_size(self, dynamic: int) -> int:
+        if not dynamic and not self.uses_dynamic_shared:
+            return self.static_shared.size
+        return aligned(self.static_shared.size, self.dynamic_shared_alignment) + dynamic
+
+    @cached_property
+    def estimated_registers(self) -> int:
+        """The 32-bit registers that a thread needs: the most that are live at once, and a few more."""
+        free = set(self.specials.values())
+        words = [0 if dtype.kind == "b" else -(-dtype.itemsize // 4) for dtype in self.registers]
+        most = max(sum(words[r] for r in block.plan.most_live - free) for block in self.blocks)
+        limits = [255, *self.kernel.function.tuning.get("maxnreg", [])]
+        return min(most + 4, *limits)

@@ -1,0 +1,63 @@
+"""Finds the declaration that an instruction fits, or says why none does."""
+
+from functools import lru_cache
+
+from ptxsim.errors import suggestion
+from ptxsim.functional import isa  # noqa: F401  (importing it declares the instructions)
+from ptxsim.functional.forms import DECLARATIONS, Declaration, Form, OperandSpec
+from ptxsim.ptx.syntax import BadStatement, Instruction
+
+_OTHER_OPCODES = """
+    clusterlaunchcontrol cp getctarank istypep mapa mbarrier mma movmatrix multimem setmaxnreg
+    stmatrix suld suq sured sust tcgen05 tensormap tex tld4 txq wgmma wmma
+"""
+_FIRST_ARCHITECTURE = {
+    75: "L2::64B L2::128B",
+    80: "L2::256B L2::cache_hint bf16 bf16x2 tf32 NaN relu",
+    86: "xorsign",
+    89: "e4m3 e5m2 e4m3x2 e5m2x2",
+    90: "cluster shared::cluster u16x2 s16x2",
+}
+_MODIFIER_SINCE = {word: sm for sm, words in _FIRST_ARCHITECTURE.items() for word in words.split()}
+
+
+@lru_cache(maxsize=4096)
+def _candidates(name: str) -> list[tuple[Declaration, Form, int]]:
+    opcode, *modifiers = name.split(".")
+    found = []
+    for declaration in DECLARATIONS.get(opcode, []):
+        if form := declaration.form_of(modifiers):
+            since = declaration.since(form) if callable(declaration.since) else declaration.since
+            found.append((declaration, form, max([since, *(_MODIFIER_SINCE.get(m, 0) for m in modifiers)])))
+    return found
+
+
+def select(instruction: Instruction, gpu: str, architecture: int) -> tuple[Declaration, Form]:
+    name = instruction.name
+    candidates = _candidates(name)
+    if not candidates:
+        raise BadStatement(_why_undeclared(name))
+    for declaration, form, since in candidates:
+        if declaration.admits(instruction.operands):
+            if since > architecture:
+                raise BadStatement(f"{name} needs sm_{since}, and the {gpu} is sm_{architecture}")
+            return declaration, form
+    shapes = (", ".join(_shown(spec) for spec in found.operands) or "none" for found, *_ in candidates)
+    expected = " or ".join(dict.fromkeys(shapes))
+    raise BadStatement(f"wrong operands for {name}: it takes {expected}, and has {len(instruction.operands)}")
+
+
+def _shown(spec: OperandSpec) -> str:
+    return f"{{{spec.name}}}" if spec.optional else spec.name + (spec.pair or "").rstrip("?")
+
+
+def _why_undeclared(name: str) -> str:
+    opcode, *modifiers = name.split(".")
+    if opcode not in DECLARATIONS:
+        if opcode in _OTHER_OPCODES.split():
+            return f"unsupported instruction {name}"
+        return f"unknown instruction {name}{suggestion(opcode, DECLARATIONS)}"
+    known = {word for found in DECLARATIONS[opcode] for slot in found.slots for word in slot.words}
+    if strange := [word for word in modifiers if word not in known]:
+        return f"unsupported instruction {name}: no supported form of {opcode} has .{strange[0]}"
+    return f"unsupported instruction {name}: a modifier is missing, or these do not go together"

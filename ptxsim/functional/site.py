@@ -1,0 +1,226 @@
+"""One instruction as it is being decoded: turns the operands as written into ones that run."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from ptxsim.functional import special
+from ptxsim.functional.frame import Frame
+from ptxsim.functional.memory_ops import Probe
+from ptxsim.functional.operands import (
+    Constant,
+    Derived,
+    FrameAddress,
+    Quadword,
+    Register,
+    Sink,
+    Source,
+    Sources,
+    Target,
+    Targets,
+)
+from ptxsim.functional.ops import Op, Origin
+from ptxsim.ptx.constants import encode, ungrouped
+from ptxsim.ptx.symbols import Names
+from ptxsim.ptx.syntax import (
+    Address,
+    BadStatement,
+    Element,
+    Function,
+    Instruction,
+    Operand,
+    Single,
+    Symbol,
+    Variable,
+    Vector,
+)
+from ptxsim.ptx.types import B32, B64, PRED, TYPES, U32, U64, Type
+
+if TYPE_CHECKING:
+    from ptxsim.functional.forms import Declaration, Form
+
+Found = TypeVar("Found")
+
+_COMPONENTS = {letter: index % 4 for index, letter in enumerate("xyzwrgba")}
+_TAKE_WIDER_REGISTERS = ("ld", "ldu", "st", "cvt")
+
+
+class Site:
+    def __init__(
+        self, frame: Frame, names: Names, instruction: Instruction, declaration: Declaration, form: Form
+    ) -> None:
+        self.frame = frame
+        self.program = frame.program
+        self.names = names
+        self.declaration = declaration
+        self.form = form
+        self.preludes: list[Op] = []  # ops that fetch its operands
+        cost = declaration.cost
+        if cost == "float":
+            cost = f"fp{8 * form.type.dtype.itemsize}"
+        guard = self.source(instruction.guard, PRED) if instruction.guard else None
+        self.origin = Origin(instruction, guard, cost)
+
+    def costing(self, cost: str) -> Origin:
+        return replace(self.origin, cost=cost)
+
+    def temporary(self, type_: Type) -> Register:
+        return Register(self.program.new_register(type_.raw.dtype), type_.raw.dtype, type_)
+
+    def find(self, operand: Operand, kind: type[Found], what: str) -> Found:
+        if not isinstance(operand, Symbol):
+            raise BadStatement(f"{what} is needed here")
+        found = self.names.find(operand.name)
+        if not isinstance(found, kind):
+            raise BadStatement(f"{operand.name} is not {what if found else 'declared'}")
+        return found
+
+    def source(self, operand: Operand, type_: Type, *, any_kind: bool = False) -> Source:
+        operand = ungrouped(operand)
+        if isinstance(operand, int | float | Single):
+            return Constant(encode(operand, type_), type_)
+        if isinstance(operand, Element):
+            return self._narrowed(self.address(operand, None)[1], type_)
+        if not isinstance(operand, Symbol) or operand.prefix == "-":
+            raise BadStatement(f"a {type_} register or constant is needed here")
+        if operand.prefix and type_ is not PRED:
+            raise BadStatement("only a predicate can be negated with !")
+
+        found = self.names.find(operand.name)
+        source: Source
+        if isinstance(found, Function):
+            source = self._narrowed(Constant(self.program.image.address_of(found), U64), type_)
+        elif isinstance(found, Variable) and found.space != "reg":
+            source = self._narrowed(self.variable_address(found)[1], type_)
+        elif not found and (operand.name in special.FIXED or operand.name in special.PROBED):
+            source = self.special(operand.name, type_)
+        else:
+            source = self._register(operand.name, type_, any_kind)
+        if operand.prefix:
+            return Derived(np.logical_not, source)
+        return _displaced(source, operand.offset, type_)
+
+    def target(self, operand: Operand, type_: Type, *, any_kind: bool = False) -> Target:
+        if not isinstance(operand, Symbol) or operand.prefix or operand.offset:
+            raise BadStatement("the destination must be a register")
+        return Sink() if operand.name == "_" else self._register(operand.name, type_, any_kind)
+
+    def sources(self, operand: Operand, type_: Type, count: int) -> Sources:
+        return Sources([self.source(item, type_, any_kind=True) for item in self.items(operand, count)])
+
+    def targets(self, operand: Operand, type_: Type, count: int) -> Targets:
+        return Targets([self.target(item, type_, any_kind=True) for item in self.items(operand, count)])
+
+    def items(self, operand: Operand, count: int | None = None) -> list[Operand]:
+        """The elements of `{a, b}` or of a vector register; anything else counts as one."""
+        items = [operand]
+        if isinstance(operand, Vector):
+            items = operand.items
+        elif isinstance(operand, Symbol):
+            found = self.names.find(operand.name)
+            length = found.vector if isinstance(found, Variable) and found.space == "reg" else 1
+            if length > 1 or (not found and f"{operand.name}.x" in special.FIXED):
+                items = [Symbol(f"{operand.name}.{letter}") for letter in "xyzw"[: length if found else 4]]
+        if count not in (None, len(items)):
+            raise BadStatement(f"an operand has {len(items)} elements where {count} are needed")
+        return items
+
+    def special(self, name: str, type_: Type) -> Source:
+        if name in special.FIXED:
+            index = self.program.special(name)
+            held = self.program.registers[index]
+        else:
+            quantity, shift = special.PROBED[name]
+            reading = self.temporary(U64)
+            self.preludes.append(Probe(self.costing("probe"), quantity, reading, lambda raw: raw >> shift))
+            index, held = reading.registers[0], U64.dtype
+        return Register(index, held, type_)
+
+    def address(self, operand: Operand, space: str | None) -> tuple[str, Source]:
+        """The space that `[...]` or `array[i]` really lies in, and the address there."""
+        space = space.partition("::")[0] if space else "generic"
+        if isinstance(operand, Element):
+            array = self.find(Symbol(operand.array), Variable, "an array")
+            space, start = self.address(Address([Symbol(operand.array)]), space)
+            stride, index = array.type.size * array.vector, self._integer(operand.index, "s")
+            return space, Derived(
+                lambda at, i: at + (i.astype(np.int64) * stride).astype(at.dtype), start, index
+            )
+        if not isinstance(operand, Address) or len(operand.items) != 1:
+            raise BadStatement("an address in [brackets] is needed here")
+
+        base = ungrouped(operand.items[0])
+        found = self.names.find(base.name) if isinstance(base, Symbol) else None
+        if isinstance(base, Symbol) and isinstance(found, Variable) and found.space != "reg":
+            if space not in ("generic", found.space):
+                raise BadStatement(f"{found.name} is in .{found.space} memory, not .{space}")
+            space, start = self.variable_address(found)
+            return space, _displaced(start, base.offset, U64)
+        if space == "param" and not self.frame.function.is_kernel and self.form.space != "param::entry":
+            space = "local"
+        if space in ("global", "generic"):
+            return space, self.source(base, U64)
+        return space, self._integer(base, "u")
+
+    def variable_address(self, variable: Variable) -> tuple[str, Source]:
+        """A variable's space, and its address there as a .u64."""
+        program = self.program
+        if variable in self.frame.layout.offsets:
+            offset = self.frame.layout.offsets[variable]
+            is_fixed = self.frame.function.is_kernel
+            return "local", Constant(offset, U64) if is_fixed else FrameAddress(offset, U64.dtype)
+        if variable in program.parameters.offsets:
+            return "param", Constant(program.parameters.offsets[variable], U64)
+        if variable.space != "shared":
+            return variable.space, Constant(program.image.address_of(variable), U64)
+        if variable.size:
+            return "shared", Constant(program.static_shared.offset_of(variable), U64)
+        program.dynamic_shared_alignment = max(program.dynamic_shared_alignment, variable.alignment)
+        return "shared", self.special(special.DYNAMIC_SHARED_START, U64)
+
+    def _integer(self, operand: Operand, kind: str) -> Source:
+        """An integer of 32 or 64 bits, whichever its register has."""
+        found = self.names.find(operand.name) if isinstance(operand, Symbol) else None
+        is_short = isinstance(found, Variable) and found.type.bits == U32.bits
+        return self.source(operand, TYPES[f"{kind}{32 if is_short else 64}"])
+
+    def _narrowed(self, address: Source, type_: Type) -> Source:
+        if type_.is_float or type_.raw not in (B32, B64):
+            raise BadStatement(f"an address cannot be a {type_}")
+        if isinstance(address, Constant):
+            if address.bits >> type_.bits:
+                raise BadStatement(f"this address needs 64 bits, not a {type_}")
+            return Constant(address.bits, type_)
+        return Derived(lambda value: value.astype(type_.dtype), address)
+
+    def _register(self, full_name: str, type_: Type, any_kind: bool) -> Register | Quadword:
+        name, _, component = full_name.partition(".")
+        variable = self.names.find(name)
+        if not variable:
+            raise BadStatement(f"register {full_name} is not declared")
+        if not isinstance(variable, Variable) or variable.space != "reg":
+            raise BadStatement(f"{name} is not a register")
+        part = _COMPONENTS.get(component, variable.vector) if component else 0
+        if bool(component) != (variable.vector > 1) or part >= variable.vector:
+            raise BadStatement(f"{full_name} is not a single register or an element of a vector")
+
+        held = variable.type
+        may_be_wider = self.form.opcode in _TAKE_WIDER_REGISTERS and not held.is_float and type_ is not PRED
+        fits = held.bits == type_.bits or (may_be_wider and type_.bits < held.bits <= 64)
+        mixes = held.is_float != type_.is_float and "b" not in (held.kind, type_.kind)
+        if not fits or (mixes and not any_kind):
+            raise BadStatement(f"{name} is a {held} register, where a {type_} is needed")
+        if held.bits == 128:
+            return Quadword(*(self.frame.register(variable, name, half, B64) for half in (0, 1)))
+        return Register(self.frame.register(variable, name, part, held), held.raw.dtype, type_)
+
+
+def _displaced(source: Source, offset: int, type_: Type) -> Source:
+    if not offset:
+        return source
+    if isinstance(source, Constant):
+        return Constant(encode(source.bits + offset, type_), type_)
+    return Derived(np.add, source, Constant(encode(offset, type_), type_))

@@ -1,0 +1,77 @@
+"""The state of the thread blocks that are under way."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+from zlib import crc32
+
+import numpy as np
+
+from ptxsim.functional.lanes import WARP_SIZE, to_masks
+from ptxsim.functional.launch import Fault, Launch
+from ptxsim.functional.meetings import Rendezvous
+from ptxsim.functional.memory import BYTE, Buffer
+from ptxsim.functional.port import Port
+from ptxsim.functional.registers import RegisterFile
+from ptxsim.functional.special import Newcomers, fixed_value
+from ptxsim.functional.stack import Stack, aligned
+from ptxsim.ptx.types import Array
+from ptxsim.results import Finding
+
+if TYPE_CHECKING:
+    from ptxsim.functional.batch import Batch
+    from ptxsim.functional.ops import Op
+
+
+class Wave:
+    """Room for `berths` thread blocks. The warps of berth b lie in consecutive slots."""
+
+    def __init__(self, launch: Launch, berths: int, port: Port) -> None:
+        program = launch.program
+        self.launch = launch
+        self.port = port
+        self.size = berths * launch.warps_per_block
+        self.live = np.zeros(self.size, np.uint32)  # lanes that have not exited
+        self.block_in = np.zeros(berths, np.int64)
+        self.registers = RegisterFile(program.registers, self.size)
+        self.stack = Stack(self.size, program.kernel.frame_size)
+        self.rendezvous = Rendezvous()
+        stride = aligned(launch.shared_size, 128)
+        self.shared = Buffer("shared memory", np.zeros(berths * stride, BYTE))
+        self.shared_origin = np.arange(self.size) // launch.warps_per_block * stride
+        self._shared_by_berth = self.shared.data.reshape(berths, stride)
+
+    def start(self, berths: Array, first_block: int) -> Array:
+        """Put consecutive blocks in `berths`, which ascend, and return the slots of their warps."""
+        launch, per_block = self.launch, self.launch.warps_per_block
+        slots: Array = (berths[:, None] * per_block + np.arange(per_block)).ravel()
+        self.block_in[berths] = blocks = first_block + np.arange(len(berths))
+        self._shared_by_berth[berths] = 0
+        self.stack.reset(slots)
+        newcomers = Newcomers(launch, blocks)
+        self.live[slots] = np.tile(to_masks(newcomers.threads < launch.threads_per_block), len(berths))
+        selection = None if len(slots) == self.size else slots
+        for name, register in launch.program.specials.items():
+            value = fixed_value(name, newcomers).astype(launch.program.registers[register], copy=False)
+            self.registers.write(register, selection, value, None)
+        return slots
+
+    def memory_digest(self) -> tuple[int, int]:
+        return crc32(self.shared.data.data), crc32(self.stack.memory.data.data)
+
+    def warp_in(self, slot: int) -> tuple[int, int]:
+        """The block that a slot's warp belongs to, and its number in that block."""
+        berth, warp = divmod(int(slot), self.launch.warps_per_block)
+        return int(self.block_in[berth]), warp
+
+    def fault(self, kind: str, op: Op, slot: int, lane: int, problem: str, **details: Any) -> Fault:
+        launch = self.launch
+        block, warp = self.warp_in(slot)
+        thread = warp * WARP_SIZE + lane
+        message = f"{launch.name_thread(block, thread)} {problem}{launch.cite(op)}"
+        return Fault(Finding(kind, message, launch.identify(op, block, thread) | details))
+
+    def fault_in(self, kind: str, op: Op, batch: Batch, guilty: Array | None, problem: str) -> Fault:
+        """The fault of the first lane that `guilty` flags."""
+        row, lane = divmod(0 if guilty is None else int(guilty.argmax()), WARP_SIZE)
+        return self.fault(kind, op, batch.slots[row], lane, problem)

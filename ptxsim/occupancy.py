@@ -1,0 +1,71 @@
+"""Which launches a GPU accepts, and how many of their blocks an SM holds at once."""
+
+from math import prod
+from operator import index
+from typing import Any
+
+from ptxsim.errors import Error
+from ptxsim.functional.lanes import WARP_SIZE
+from ptxsim.functional.launch import Shape
+from ptxsim.functional.program import Program
+from ptxsim.functional.stack import MAX_LOCAL_BYTES, aligned
+from ptxsim.settings import Settings
+
+_LARGEST = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64), "cluster": (16, 16, 16)}
+_MAX_THREADS = 1024
+_REGISTER_GRANULE = 8
+_SHARED_GRANULE = 128
+
+
+def as_shape(what: str, given: Any) -> Shape:
+    try:
+        sizes = [index(size) for size in (given if hasattr(given, "__len__") else [given])]
+    except TypeError:
+        sizes = []
+    if not 1 <= len(sizes) <= len(_LARGEST[what]):
+        raise Error(f"the {what} must be one to three whole numbers, not {given!r}")
+    for axis, size, largest in zip("xyz", sizes, _LARGEST[what], strict=False):
+        if not 1 <= size <= largest:
+            raise Error(f"the {what}'s {axis} size must be from 1 to {largest}, not {size}")
+    return _padded(sizes)
+
+
+def _padded(sizes: list[int]) -> Shape:
+    x, y, z, *_ = *sizes, 1, 1, 1
+    return x, y, z
+
+
+def check_launch(program: Program, block: Shape, cluster: Shape) -> None:
+    kernel = program.kernel.function
+    threads = prod(block)
+    if threads > _MAX_THREADS:
+        raise Error(f"a block may have {_MAX_THREADS} threads at most, and {block} has {threads}")
+    if (required := kernel.tuning.get("reqntid")) and block != _padded(required):
+        raise Error(f"{kernel.name} requires a block of {_padded(required)} (.reqntid), not {block}")
+    if (most := kernel.tuning.get("maxntid")) and threads > prod(most):
+        raise Error(f"{kernel.name} allows {prod(most)} threads in a block (.maxntid), not {threads}")
+    if prod(cluster) > 1 or prod(kernel.tuning.get("reqnctapercluster", [])) > 1:
+        raise Error("clusters of more than one block are not supported")
+    if program.kernel.frame_size > MAX_LOCAL_BYTES:
+        raise Error(f"{kernel.name} needs more than the limit of {MAX_LOCAL_BYTES >> 10} KiB of local memory")
+
+
+def block_limits(program: Program, block: Shape, dynamic_shared: int, settings: Settings) -> dict[str, int]:
+    """The blocks that one SM has room for, by each resource."""
+    warps = -(-prod(block) // WARP_SIZE)
+    if warps > settings["sm.max_warps"]:
+        raise Error(f"a block of {warps} warps does not fit on an SM that holds {settings['sm.max_warps']}")
+    shared, available = (
+        program.shared_size(dynamic_shared),
+        settings["sm.shared"] - settings["sm.shared_reserved"],
+    )
+    if shared > available:
+        raise Error(f"a block needs {shared:,} bytes of shared memory, and the GPU allows {available:,}")
+    shared = aligned(shared + settings["sm.shared_reserved"], _SHARED_GRANULE)
+    registers = aligned(program.estimated_registers, _REGISTER_GRANULE) * WARP_SIZE * warps
+    return {
+        "blocks": settings["sm.max_blocks"],
+        "warps": settings["sm.max_warps"] // warps,
+        "registers": max(settings["sm.registers"] // registers, 1),  # ptxas would spill to fit one
+        "shared_mem": max(settings["sm.shared"] // shared, 1) if shared else settings["sm.max_blocks"],
+    }

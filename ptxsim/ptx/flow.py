@@ -1,0 +1,89 @@
+"""Algorithms on control-flow graphs, whatever their nodes are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+Node = TypeVar("Node", bound=Hashable)
+Edges = Callable[[Node], Iterable[Node]]
+
+
+@dataclass
+class Loop(Generic[Node]):
+    head: Node
+    body: list[Node]  # with the head, and the bodies of inner loops
+
+
+def components(roots: Iterable[Node], successors: Edges[Node]) -> list[list[Node]]:
+    """The strongly connected components that `roots` reach, each after all that it leads to.
+
+    A component starts with the node by which it was entered. Tarjan's algorithm, without recursion.
+    """
+    found: list[list[Node]] = []
+    open_nodes: list[Node] = []
+    lowest: dict[Node, float] = {}
+
+    def enter(node: Node) -> tuple[Node, int, Iterator[Node]]:
+        lowest[node] = len(open_nodes)
+        open_nodes.append(node)
+        return node, len(open_nodes) - 1, iter(successors(node))
+
+    for root in roots:
+        path = [] if root in lowest else [enter(root)]
+        while path:
+            node, position, pending = path[-1]
+            for successor in pending:
+                if successor not in lowest:
+                    path.append(enter(successor))
+                    break
+                lowest[node] = min(lowest[node], lowest[successor])
+            else:
+                path.pop()
+                if lowest[node] == position:
+                    found.append(open_nodes[position:])
+                    lowest.update(dict.fromkeys(found[-1], float("inf")))
+                    del open_nodes[position:]
+                elif path:
+                    lowest[path[-1][0]] = min(lowest[path[-1][0]], lowest[node])
+    return found
+
+
+def convergent_order(entry: Node, successors: Edges[Node]) -> tuple[list[Node], list[Loop[Node]]]:
+    """The reachable nodes, each before those that it leads to and each loop in one piece.
+
+    Running the earliest node first makes lanes that have parted meet again as soon as they can.
+    Loops are listed from the outside in.
+    """
+
+    def parts(roots: Iterable[Node], inside: Callable[[Node], bool]) -> list[list[Node]]:
+        return components(filter(inside, roots), lambda node: filter(inside, successors(node)))
+
+    order: list[Node] = []
+    loops: list[Loop[Node]] = []
+    pending = parts([entry], lambda _: True)
+    while pending:
+        head, *rest = pending.pop()
+        order.append(head)
+        if rest or head in successors(head):
+            loops.append(Loop(head, [head, *rest]))
+            pending += parts(successors(head), set(rest).__contains__)
+    return order, loops
+
+
+def propagate(
+    nodes: Sequence[Node], sources: Edges[Node], transfer: Callable[[Node, set[int]], set[int]]
+) -> dict[Node, set[int]]:
+    """Solve a dataflow problem: what flows into each node is the union of what leaves its sources."""
+    entering: dict[Node, set[int]] = {}
+    leaving: dict[Node, set[int]] = {node: set() for node in nodes}
+    changed = True
+    while changed:
+        changed = False
+        for node in nodes:
+            facts = set[int]().union(*(leaving[source] for source in sources(node)))
+            if facts != entering.get(node):
+                entering[node], leaving[node] = facts, transfer(node, facts)
+                changed = True
+    return entering

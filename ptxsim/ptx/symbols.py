@@ -1,0 +1,78 @@
+"""What each name means at each point of a function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ptxsim.ptx.syntax import Function, Instruction, Label, Module, Scope, TargetList, Variable
+
+Declaration = Variable | Label | TargetList | Function
+
+
+class Names:
+    """The names of one scope, in front of those of the scopes around it."""
+
+    def __init__(self, module: Module, outer: Names | None = None) -> None:
+        self._module = module
+        self._outer = outer
+        self._plain: dict[str, Declaration] = {}
+        self._numbered: dict[str, Variable] = {}  # %r<100> is filed under %r
+
+    @classmethod
+    def of_module(cls, module: Module) -> Names:
+        names = cls(module)
+        names._plain.update(module.functions)
+        for variable in module.variables.values():
+            names.declare(variable)
+        return names
+
+    def declare(self, declaration: Declaration) -> None:
+        name = declaration.name
+        if isinstance(declaration, Variable) and declaration.copies is not None:
+            earlier: Declaration = self._numbered.setdefault(name, declaration)
+        else:
+            earlier = self._plain.setdefault(name, declaration)
+        if earlier is not declaration and name != "_":
+            problem = f"{name} is already declared on line {earlier.line}"
+            raise self._module.error(declaration.line, problem)
+
+    def find(self, name: str) -> Declaration | None:
+        stem = name.rstrip("0123456789")
+        names: Names | None = self
+        while names:
+            if found := names._plain.get(name):
+                return found
+            for split in range(len(stem), len(name)):
+                family = names._numbered.get(name[:split])
+                if family and int(name[split:][:20]) < (family.copies or 0):
+                    return family
+            names = names._outer
+        return None
+
+    def walk(self, function: Function) -> Iterator[tuple[Instruction | Label | Variable, Names]]:
+        """Each statement of a function in turn, with the names that it can see."""
+        names = Names(self._module, self)
+        for variable in function.results + function.parameters:
+            names.declare(variable)
+        return names._walk_scope(function.body or Scope([]))
+
+    def _walk_scope(self, scope: Scope) -> Iterator[tuple[Instruction | Label | Variable, Names]]:
+        names = Names(self._module, self)
+        for statement in scope.statements:  # a branch may come before its label
+            if isinstance(statement, Label | TargetList):
+                names.declare(statement)
+        for statement in scope.statements:
+            if isinstance(statement, Variable):
+                names.declare(statement)
+            if isinstance(statement, Scope):
+                yield from names._walk_scope(statement)
+            elif not isinstance(statement, TargetList):
+                yield statement, names
+
+
+def variables_in(scope: Scope | None) -> Iterator[Variable]:
+    for statement in scope.statements if scope else []:
+        if isinstance(statement, Variable):
+            yield statement
+        elif isinstance(statement, Scope):
+            yield from variables_in(statement)

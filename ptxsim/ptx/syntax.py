@@ -1,0 +1,186 @@
+"""The syntax tree of a PTX module."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+
+from ptxsim.errors import PtxError
+from ptxsim.ptx.types import Type
+
+
+class BadStatement(Exception):
+    """A fault in one statement. Whoever knows its line turns it into a PtxError."""
+
+
+class Unsigned(int):
+    """An integer constant of type .u64. A plain int is an .s64."""
+
+
+@dataclass(frozen=True, slots=True)
+class Single:
+    """A constant written as 0f and eight hex digits, which keeps its exact bits."""
+
+    bits: int
+
+
+@dataclass(frozen=True, slots=True)
+class Symbol:
+    name: str
+    offset: int = 0
+    prefix: str = ""  # ! or -
+    generic: bool = False
+    byte: int | None = None  # the byte that an initialiser's mask picks
+
+
+@dataclass(frozen=True, slots=True)
+class Element:
+    array: str
+    index: Operand
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    """Two destinations, as in `d|p`."""
+
+    first: Operand
+    second: Operand
+
+
+@dataclass(frozen=True, slots=True)
+class Vector:
+    items: list[Operand]
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    items: list[Operand]
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """A list in parentheses: the arguments or the results of a call."""
+
+    items: list[Operand]
+
+
+Operand = int | float | Single | Symbol | Element | Pair | Vector | Address | Group
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """A place in the source that the PTX was compiled from."""
+
+    file: int
+    line: int
+    inlined_at: Location | None
+
+
+@dataclass(slots=True, eq=False)
+class Instruction:
+    line: int
+    location: Location | None
+    guard: Symbol | None
+    name: str  # the opcode and its modifiers
+    operands: list[Operand]
+
+
+@dataclass(slots=True, eq=False)
+class Label:
+    line: int
+    name: str
+
+
+@dataclass(slots=True, eq=False)
+class TargetList:
+    """The labels of an indexed branch, or the callees of an indirect call (none for a prototype)."""
+
+    line: int
+    name: str
+    targets: list[str]
+
+
+@dataclass(slots=True, eq=False)
+class Variable:
+    line: int
+    name: str
+    space: str
+    type: Type
+    vector: int
+    alignment: int
+    dimensions: list[int]  # the first is 0 if the size was left open
+    copies: int | None  # the N of name<N>
+    initialiser: Operand | None
+    is_pointer: bool
+    is_extern: bool
+
+    @property
+    def size(self) -> int:
+        return self.type.size * self.vector * prod(self.dimensions)
+
+
+@dataclass(slots=True, eq=False)
+class Scope:
+    statements: list[Instruction | Label | TargetList | Variable | Scope]
+
+
+@dataclass(slots=True, eq=False)
+class Function:
+    line: int
+    name: str
+    is_kernel: bool
+    results: list[Variable]
+    parameters: list[Variable]
+    tuning: dict[str, list[int]]
+    body: Scope | None
+
+
+@dataclass(eq=False)
+class Module:
+    path: str
+    text: str
+    version: str = ""
+    target: str = ""
+    files: dict[int, str] = field(default_factory=dict)
+    variables: dict[str, Variable] = field(default_factory=dict)
+    functions: dict[str, Function] = field(default_factory=dict)
+
+    @property
+    def kernels(self) -> list[Function]:
+        return [f for f in self.functions.values() if f.is_kernel and f.body]
+
+    def kernel(self, name: str) -> Function:
+        kernels = {kernel.name: kernel for kernel in self.kernels}
+        if name not in kernels:
+            raise PtxError(f"{self.path} has no kernel {name}; it has {', '.join(kernels) or 'none'}")
+        return kernels[name]
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    def quote(self, line: int) -> str:
+        """The code on a line, tidied for a message."""
+        code = " ".join(self.lines[line - 1].partition("//")[0].split())
+        return code if len(code) <= 100 else f"{code[:97]}..."
+
+    def error(self, line: int, problem: object) -> PtxError:
+        return PtxError(f"{self.path}:{line}: {problem}")
+
+    def source_of(self, instruction: Instruction) -> str | None:
+        """The CUDA or Python line of an instruction, and the user's line that it was inlined into."""
+        frames = []
+        location = instruction.location
+        while location:
+            if location.file in self.files and location.line:
+                frames.append((self.files[location.file], location.line))
+            location = location.inlined_at
+        if not frames:
+            return None
+        caller = next(frame for frame in frames if frame[0] == frames[-1][0])
+        return " from ".join(f"{file}:{line}" for file, line in dict.fromkeys([frames[0], caller]))
+
+    def where(self, instruction: Instruction) -> str:
+        source = self.source_of(instruction)
+        return f"{self.path}:{instruction.line}" + (f" ({source})" if source else "")

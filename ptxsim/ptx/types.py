@@ -1,0 +1,80 @@
+"""PTX's data types, and the NumPy types that hold them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+Array = npt.NDArray[Any]
+DType = np.dtype[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Type:
+    name: str
+    kind: str  # b, u, s, f, or pred
+    bits: int
+    dtype: DType  # of one element
+    count: int = 1  # elements packed side by side
+
+    def __str__(self) -> str:
+        return f".{self.name}"
+
+    @property
+    def size(self) -> int:
+        return self.bits // 8
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "f"
+
+    @property
+    def is_signed(self) -> bool:
+        return self.kind == "s"
+
+    @property
+    def raw(self) -> "Type":
+        """The same bits, with no meaning attached."""
+        return self if self.kind == "pred" else TYPES[f"b{self.bits}"]
+
+    @property
+    def wide(self) -> "Type":
+        return TYPES[f"{self.kind}{2 * self.bits}"]
+
+    @property
+    def element(self) -> "Type":
+        return TYPES[self.name.removesuffix("x2")]
+
+    @property
+    def range(self) -> tuple[int, int]:
+        """The least and the greatest value of an integer type."""
+        if self.is_signed:
+            return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
+        return 0, (1 << self.bits) - 1
+
+
+def _all_types() -> list[Type]:
+    floats = {
+        "e4m3": ml_dtypes.float8_e4m3fn,
+        "e5m2": ml_dtypes.float8_e5m2,
+        "f16": np.float16,
+        "bf16": ml_dtypes.bfloat16,
+        "tf32": np.float32,
+        "f32": np.float32,
+        "f64": np.float64,
+    }
+    types = [Type(name, "f", 8 * np.dtype(t).itemsize, np.dtype(t)) for name, t in floats.items()]
+    for kind, numpy_kind in (("b", "u"), ("u", "u"), ("s", "i")):
+        for bits in (1, 2, 4, 8, 16, 32, 64):
+            dtype = np.dtype(f"{numpy_kind}{max(bits // 8, 1)}")
+            types.append(Type(f"{kind}{bits}", kind, bits, dtype))
+    pairs = [t for t in types if t.name in ("e4m3", "e5m2", "f16", "bf16", "u16", "s16")]
+    types += [Type(f"{t.name}x2", t.kind, 2 * t.bits, t.dtype, count=2) for t in pairs]
+    return [*types, Type("b128", "b", 128, np.dtype("V16")), Type("pred", "pred", 1, np.dtype(bool))]
+
+
+TYPES = {type_.name: type_ for type_ in _all_types()}
+PRED, B32, B64, U32, U64 = (TYPES[name] for name in ("pred", "b32", "b64", "u32", "u64"))
+F16, F32, F64 = (TYPES[name] for name in ("f16", "f32", "f64"))

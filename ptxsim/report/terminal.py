@@ -1,0 +1,109 @@
+"""Results as text, short enough to read at a glance."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from rich.console import Console
+from rich.text import Text
+
+from ptxsim.ptx.types import Array
+from ptxsim.results import Finding, Report
+
+_VALUES_SHOWN = 8
+_FINDINGS_SHOWN = 5
+_L1_LOADS = "l1tex__t_sectors_pipe_lsu_mem_global_op_ld"
+_L2_READS = "lts__t_sectors_srcunit_tex_op_read"
+
+
+class BufferChange(NamedTuple):
+    name: str
+    before: Array
+    after: Array
+
+    def changed_indices(self) -> Array:
+        """Compared as bits, so that a NaN equals itself and -0 differs from 0."""
+        bits = f"V{self.after.itemsize}"
+        return np.flatnonzero(self.before.ravel().view(bits) != self.after.ravel().view(bits))
+
+
+def _console() -> Console:
+    """Names and source lines are the user's text, so nothing in them is markup."""
+    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def print_run(title: str, report: Report, changes: list[BufferChange] | None) -> None:
+    """`changes` is None if the launch did not finish."""
+    console = _console()
+    if report.output:
+        console.out(report.output.removesuffix("\n"), highlight=False)
+    console.print(title, style="bold")
+    rows = [("buffers", "untouched: the launch did not finish")] if changes is None else _buffer_rows(changes)
+    rows += _cost_rows(report)
+    if not report.findings:
+        rows.append(("findings", "none"))
+    width = max(len(label) for label, _ in rows)
+    for label, text in rows:
+        console.print(Text.assemble("  ", (label.ljust(width), "cyan"), "  ", text))
+    for finding in report.findings[:_FINDINGS_SHOWN]:
+        console.print(_finding_text(finding))
+    if len(report.findings) > _FINDINGS_SHOWN:
+        console.print(f"\nand {len(report.findings) - _FINDINGS_SHOWN} more findings; --json lists them all")
+
+
+def _buffer_rows(changes: list[BufferChange]) -> list[tuple[str, str]]:
+    rows = []
+    for change in changes:
+        if len(indices := change.changed_indices()):
+            values = change.after.ravel()
+            first, end = (0, len(values)) if len(values) <= _VALUES_SHOWN else (indices[0], indices[-1] + 1)
+            shown = " ".join(map(str, values[first:end][:_VALUES_SHOWN]))
+            text = f"[{first}:] = " if first else "= "
+            text += shown + (" ..." if first + min(end - first, _VALUES_SHOWN) < len(values) else "")
+            rows.append((change.name, f"{text}  ({len(indices):,} of {len(values):,} changed)"))
+    return rows or [("buffers", "none changed")]
+
+
+def _cost_rows(report: Report) -> list[tuple[str, str]]:
+    metrics, work = report.metrics, _count(report.warp_instructions, "warp instruction")
+    if report.cycles is None:
+        return [("work", work)]
+    rows = [("time", f"{report.cycles:,} cycles, {metrics['gpu__time_duration.sum'] / 1000:,.2f} us, {work}")]
+    for label, name in (("L1 loads", _L1_LOADS), ("L2 reads", _L2_READS)):
+        if sectors := int(metrics[f"{name}.sum"]):
+            hits = int(metrics[f"{name}_lookup_hit.sum"])
+            rows.append((label, f"{hits / sectors:.0%} hit ({hits:,} of {_count(sectors, 'sector')})"))
+    return rows
+
+
+def _finding_text(finding: Finding) -> Text:
+    times = f" ({finding.count:,} times; this is the first)" if finding.count > 1 else ""
+    headline, newline, story = finding.message.partition("\n")
+    return Text.assemble("\n", (f"{finding.kind}: ", "bold red"), (headline, "bold"), times, newline, story)
+
+
+def print_info(summary: Mapping[str, Any]) -> None:
+    console, kernels = _console(), summary["kernels"]
+    heading = f"{summary['file']}: PTX {summary['version']} for {summary['target']}"
+    console.print(f"{heading}, {_count(len(kernels), 'kernel')}")
+    for kernel in kernels:
+        console.print(f"\n{kernel['name']}", style="bold")
+        for parameter in kernel["parameters"]:
+            console.print(f"  {parameter['type']} {parameter['name']}{'  (pointer)' * parameter['pointer']}")
+        resources = [f"about {kernel['registers']} registers"] if kernel["registers"] else []
+        resources.append(
+            f"{kernel['shared_bytes']:,} bytes shared{' plus dynamic' * kernel['dynamic_shared']}"
+        )
+        resources.append(f"{kernel['local_bytes']:,} bytes local")
+        resources += [
+            " ".join([f".{name}", *map(str, sizes)]) for name, sizes in kernel["directives"].items()
+        ]
+        console.print(f"  {', '.join(resources)}")
+        for problem in kernel["problems"]:
+            first, *others = problem["lines"]
+            more = f" and {len(others)} more" if others else ""
+            console.print(Text.assemble((f"  line {first}{more}: ", "red"), problem["message"]))

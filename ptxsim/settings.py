@@ -1,0 +1,87 @@
+"""GPU presets, and overrides of their settings."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from functools import cache
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ptxsim.errors import Error, suggestion
+from ptxsim.timing.core.requests import POLICIES
+from ptxsim.timing.core.steps import PIPES
+
+Settings = Mapping[str, Any]  # by dotted key
+
+_FOLDER = Path(__file__).parent / "presets"
+PRESETS = sorted(path.stem for path in _FOLDER.glob("*.toml"))
+_MAY_BE_ZERO = ("latency", "_reserved", "queue_cycles", "interval")
+_MOST = {
+    "count": 4096,
+    "slices": 4096,
+    "channels": 4096,
+    "schedulers": 64,
+    "max_blocks": 1024,
+    "size": 3 << 36,
+}
+_MOST_OTHERWISE = 1 << 30
+
+
+def load_settings(gpu: str | PathLike[str], overrides: Mapping[str, Any]) -> Settings:
+    """`gpu` names a preset, or is the path of a TOML file with `base = "<preset>"` and overrides."""
+    settings = _preset(gpu) if gpu in PRESETS else _user_preset(Path(gpu))
+    return _overridden(settings, overrides)
+
+
+@cache
+def _preset(name: str) -> Settings:
+    table = tomllib.loads((_FOLDER / f"{name}.toml").read_text(encoding="utf-8"))
+    return _overridden(_preset(table.pop("base")), table) if "base" in table else dict(_flattened(table))
+
+
+def _user_preset(path: Path) -> Settings:
+    if not path.suffix and not path.exists():
+        raise Error(f"unknown GPU {path}: the presets are {', '.join(PRESETS)}, or give a .toml file")
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        base = table.pop("base", None)
+        if base not in PRESETS:
+            raise Error(f'a preset needs a line such as base = "h100", naming one of {", ".join(PRESETS)}')
+        return _overridden(_preset(base), table)
+    except OSError as error:
+        raise Error(f"{path}: {error.strerror}") from None
+    except (Error, ValueError) as error:
+        raise Error(f"{path}: {error}") from None
+
+
+def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _overridden(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
+    changed = dict(settings)
+    for key, value in _flattened(overrides):
+        if key not in settings:
+            raise Error(f"unknown setting {key}{suggestion(key, settings)}")
+        changed[key] = _checked(key, value, type(settings[key]))
+    return changed
+
+
+def _checked(key: str, value: Any, kind: type) -> Any:
+    if kind is str:
+        choices = PIPES if key.endswith(".pipe") else list(POLICIES)
+        is_valid, needed = value in choices, f"one of {', '.join(choices)}"
+    elif kind is bool:
+        is_valid, needed = isinstance(value, bool), "true or false"
+    else:
+        least, most = int(not key.endswith(_MAY_BE_ZERO)), _MOST.get(key.rpartition(".")[2], _MOST_OTHERWISE)
+        is_valid = isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= most
+        needed = f"a whole number from {least} to {most}"
+    if not is_valid:
+        raise Error(f"setting {key} must be {needed}, not {value!r}")
+    return kind(value)

@@ -1,0 +1,21 @@
+"""What the machine counts as it runs."""
+
+
+class Counters:
+    def __init__(self) -> None:
+        self.load_requests = 0
+        self.load_sectors = 0
+        self.load_sector_hits = 0
+        self.store_requests = 0
+        self.store_sectors = 0
+        self.store_sector_hits = 0
+        self.shared_load_wavefronts = 0
+        self.shared_store_wavefronts = 0
+        self.l2_read_sectors = 0
+        self.l2_read_hits = 0
+        self.l2_write_sectors = 0
+        self.l2_write_hits = 0
+        self.l2_atomic_sectors = 0
+        self.l2_atomic_hits = 0
+        self.dram_read_sectors = 0
+        self.dram_write_sectors = 0

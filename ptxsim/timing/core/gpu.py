@@ -1,0 +1,65 @@
+"""The whole machine, and the placing of blocks on its SMs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ptxsim.timing.core.counters import Counters
+from ptxsim.timing.core.events import Calendar, Jitter
+from ptxsim.timing.core.feeder import Feeder
+from ptxsim.timing.core.l1 import StaleHit
+from ptxsim.timing.core.l2 import L2
+from ptxsim.timing.core.sm import SM
+from ptxsim.timing.core.warp import ThreadBlock
+
+
+class GPU:
+    def __init__(
+        self,
+        settings: Mapping[str, Any],
+        seed: int,
+        feeder: Feeder,
+        register_count: int,
+        l1_lines: int,
+        fetch: Callable[[int], bytes],
+        on_stale_hit: Callable[[StaleHit], None],
+    ) -> None:
+        self.settings = settings
+        self.feeder = feeder
+        self.register_count = register_count
+        self.l1_lines = l1_lines
+        self.on_stale_hit = on_stale_hit
+        self.clock_mhz: int = settings["sm.clock_mhz"]
+        self.calendar = Calendar()
+        self.jitter = Jitter(seed)
+        self.counters = Counters()
+        self.l2 = L2(settings, self.counters, fetch)
+        self.sms: list[SM] = []
+        self.resident: dict[int, ThreadBlock] = {}
+        self.blocks_started = 0
+        self.blocks_finished = 0
+        self._block_latency: int = settings["sm.block_latency"]
+
+    def run(self, blocks: int, blocks_per_sm: int) -> None:
+        """Run until nothing more can happen. Every SM gets one block before any gets a second."""
+        sms = self.sms = [
+            SM(self, number) for number in self.jitter.order(self.settings["sm.count"])[:blocks]
+        ]
+        for place in range(blocks_per_sm):
+            for index in self.jitter.order(len(sms)):
+                self._dispatch(sms[index], place, 0)
+        self.calendar.run()
+
+    def replace(self, finished: ThreadBlock) -> None:
+        self.blocks_finished += 1
+        del self.resident[finished.number]
+        self.feeder.free_berths.append(finished.berth)
+        self._dispatch(finished.sm, finished.place, self.calendar.now + self._block_latency)
+
+    def _dispatch(self, sm: SM, place: int, cycle: int) -> None:
+        block = self.feeder.next_block()
+        if block is not None:
+            self.blocks_started += 1
+            self.resident[block.number] = block
+            sm.accept(block, place, cycle + self.jitter.delay())

@@ -1,0 +1,122 @@
+"""A streaming multiprocessor: what happens when a warp issues an instruction."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ptxsim.functional.barriers import Barrier
+from ptxsim.timing.core.effects import Effect
+from ptxsim.timing.core.events import NEVER, Link
+from ptxsim.timing.core.l1 import L1
+from ptxsim.timing.core.scheduler import Scheduler
+from ptxsim.timing.core.steps import CONTROL_PIPE, MEMORY_PIPE, Step
+from ptxsim.timing.core.warp import Flight, ThreadBlock, Warp
+
+if TYPE_CHECKING:
+    from ptxsim.timing.core.gpu import GPU
+
+
+class SM:
+    l1: L1
+    schedulers: list[Scheduler]
+
+    def __init__(self, gpu: GPU, number: int) -> None:
+        settings = gpu.settings
+        self.gpu = gpu
+        self.number = number
+        self.calendar = gpu.calendar
+        self.jitter = gpu.jitter
+        self.counters = gpu.counters
+        self.data_stage = Link(1.0)  # L1 and shared memory take one wavefront a cycle between them
+        self.shared_latency: int = settings["shared.latency"]
+        self._queue_cycles: int = settings["l1.queue_cycles"]
+        self._barrier_latency: int = settings["sm.barrier_latency"]
+        self.l1 = L1(gpu, number)
+        self.schedulers = [Scheduler(self) for _ in range(settings["sm.schedulers"])]
+
+    def accept(self, block: ThreadBlock, place: int, cycle: int) -> None:
+        block.sm = self
+        block.place = place
+        for warp in block.warps:
+            hardware_number = place * len(block.warps) + warp.number
+            warp.scheduler = self.schedulers[hardware_number % len(self.schedulers)]
+            warp.scheduler.warps.append(warp)
+            warp.scoreboard = [0] * self.gpu.register_count
+            warp.not_before = cycle + self.jitter.delay()
+            warp.begin_segment()
+            warp.wake()
+
+    def issue(self, warp: Warp, now: int) -> None:
+        if not warp.records and not self.gpu.feeder.feed(warp):
+            warp.is_starved = True
+            warp.hold()
+            return
+        record = warp.records[0]
+        step = record.segment.steps[warp.index]
+        effects = record.effects[warp.index]
+        if step.drains and self._must_drain(warp, effects, record.row):
+            return
+
+        pipe_free_at = warp.scheduler.pipe_free_at
+        pipe_free_at[step.pipe] = now + step.interval
+        warp.not_before = now + step.latency if step.pipe == CONTROL_PIPE else now
+        if effects or step.is_served:
+            self._launch(warp, step, effects, record.row, now)
+            if step.pipe == MEMORY_PIPE:
+                backlog_clears = self.data_stage.free_at() - self._queue_cycles
+                pipe_free_at[MEMORY_PIPE] = max(now + step.interval, backlog_clears)
+        else:
+            for register in step.writes:
+                warp.scoreboard[register] = now + step.latency
+        warp.advance()
+        if warp.step is None and warp.has_exited:
+            self.open_barriers(warp.block, warp.block.barriers.leave(), now)
+            self._retire_if_done(warp)
+
+    def _must_drain(self, warp: Warp, effects: list[Effect], row: int) -> bool:
+        """A release comes here twice: to start waiting, and to issue."""
+        if warp.has_drained or not any(effect.lanes[row] for effect in effects):
+            warp.has_drained = False
+            return False
+        warp.has_drained = True
+        warp.hold()
+        self.l1.port.release_when_drained(warp)
+        return True
+
+    def _launch(self, warp: Warp, step: Step, effects: list[Effect], row: int, now: int) -> None:
+        flight = Flight(warp, step, now)
+        warp.flights += 1
+        for effect in effects:
+            if effect.lanes[row]:
+                flight.is_active = True
+                effect.start(self, flight, row, now)
+        if step.invalidates and flight.is_active:
+            warp.hold()
+        if flight.unfinished > 1:
+            for register in step.writes:
+                warp.scoreboard[register] = NEVER
+        flight.served()
+        flight.finished(now)
+
+    def land(self, warp: Warp) -> None:
+        """One of a warp's flights has finished."""
+        warp.flights -= 1
+        if warp.step is None:
+            self._retire_if_done(warp)
+        elif warp.ready_at == NEVER:
+            warp.wake()
+
+    def open_barriers(self, block: ThreadBlock, complete: list[Barrier], now: int) -> None:
+        for barrier in complete:
+            for number in barrier.waiting:
+                warp = block.warps[number]
+                warp.votes = barrier.votes
+                warp.barrier = None
+                warp.release(now + self._barrier_latency + 2 * barrier.arrived)
+
+    def _retire_if_done(self, warp: Warp) -> None:
+        if warp.has_exited and not warp.flights:
+            warp.scheduler.warps.remove(warp)
+            warp.block.unfinished -= 1
+            if not warp.block.unfinished:
+                self.gpu.replace(warp.block)

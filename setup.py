@@ -1,0 +1,18 @@
+"""Compiles the timing core with mypyc. pyproject.toml has everything else."""
+
+import sys
+from pathlib import Path
+
+from mypyc.build import mypycify
+from setuptools import setup
+
+CORE = ["ptxsim/functional/barriers.py", *sorted(map(str, Path("ptxsim/timing/core").glob("[!_]*.py")))]
+
+# An editable install runs the source as it is, and so does a machine with no C compiler.
+extensions = []
+if "bdist_wheel" in sys.argv:
+    extensions = mypycify(["--config-file=", "--follow-imports=skip", *CORE], group_name="ptxsim.timing.core")
+for extension in extensions:
+    extension.optional = True
+
+setup(ext_modules=extensions)
