@@ -7,7 +7,7 @@ SOURCES := pyproject.toml setup.py $(shell find ptxsim grammars -type f -not -na
 
 demo: $(VENV)/installed
 	$(BIN)/ptxsim run samples/stale_message.ptx --grid 2 --block 1 \
-		--arg data=u32:0 --arg flags=u32:zeros:64 --arg seen=u32:zeros:2
+		--arg data=u32:7 --arg flags=u32:zeros:64 --arg seen=u32:zeros:2
 
 test: $(VENV)/tools
 	$(BIN)/pytest -q -n auto

@@ -1,10 +1,14 @@
 """Ops that reach beyond the warp's registers, through the port that the running mode supplies."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from ptxsim.functional.atomics import AtomicRule
 from ptxsim.functional.batch import Batch
+from ptxsim.functional.lanes import spread
 from ptxsim.functional.operands import Source, Target
 from ptxsim.functional.ops import WEAK, Op, Ordering, Origin
 from ptxsim.functional.spaces import Access, Locator
@@ -92,6 +96,7 @@ class Store(MemoryOp):
 
 class Atomic(MemoryOp, Receiver):
     verb = "updates"
+    follows_copies = False  # it happens once the thread's earlier asynchronous copies have landed
     is_served = True
     polls = True
 
@@ -119,6 +124,43 @@ class Atomic(MemoryOp, Receiver):
             found = batch.wave.port.atomic(batch, self, access, flat)
             if found is not None:
                 self.receive(batch, access.by_lane(found), access.active)
+
+
+class AsyncCopy(MemoryOp):
+    """Copies `length` bytes from global to shared memory, and zeros up to `size`."""
+
+    def __init__(
+        self, origin: Origin, destination: Source, source: Source, size: int, length: Source, route: str
+    ) -> None:
+        super().__init__(origin, "global", source, size, data=[destination, length])
+        self.route = route
+        self._destination = Locator(self, "shared", size, "writes")
+
+    def perform(self, batch: Batch, only: Array | None) -> None:
+        source, (destination, length) = self.address.read(batch), (item.read(batch) for item in self.data)
+        for whole in self._destination.locate(batch, destination, batch.narrowed(only)):
+            active = np.True_ if whole.active is None else whole.active
+            if (is_too_long := spread(active & (length > self.size), batch.size)).any():
+                problem = f"gives a source size above the copy's {self.size} bytes"
+                raise batch.wave.fault_in("trap", self, batch, is_too_long, problem)
+            self._copy(batch, self._locator, source, whole, active & (length == self.size))
+            self._copy(batch, None, source, whole, active & (length == 0))
+
+            # The rest of the source may not exist, so a short copy goes byte by byte.
+            is_short = active & (length > 0) & (length < self.size)
+            bytewise = Locator(self, "global", 1, self.verb)
+            for byte in range(self.size if is_short.any() else 0):
+                part = replace(whole, offsets=whole.offsets + byte, size=1)
+                self._copy(batch, bytewise, source + byte, part, is_short & (byte < length))
+                self._copy(batch, None, source, part, is_short & (byte >= length))
+
+    def _copy(self, batch: Batch, locator: Locator | None, source: Array, to: Access, chosen: Array) -> None:
+        if chosen.any():
+            active = batch.narrowed(chosen)
+            for access in locator.locate(batch, source, active) if locator else [None]:
+                batch.wave.port.copy(
+                    batch, self, access, replace(to, active=access.active if access else active)
+                )
 
 
 class Probe(Receiver):

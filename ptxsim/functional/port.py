@@ -5,11 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from ptxsim.ptx.types import Array
 
 if TYPE_CHECKING:
     from ptxsim.functional.batch import Batch
-    from ptxsim.functional.memory_ops import Atomic, Load, Probe, Store, Wait
+    from ptxsim.functional.memory import Buffer
+    from ptxsim.functional.memory_ops import AsyncCopy, Atomic, Load, Probe, Store, Wait
     from ptxsim.functional.ops import Op
     from ptxsim.functional.spaces import Access
 
@@ -45,6 +48,18 @@ class Port(ABC):
             access.buffer.begin_writing()
         indices = access.of_active_lanes(access.indices(), batch.size)
         return op.rules[access.space].apply(access.words(), indices, operands, op.is_wanted)
+
+    def copy(self, batch: Batch, op: AsyncCopy, source: Access | None, destination: Access) -> None:
+        """With no source, write zeros."""
+        indices = destination.of_active_lanes(destination.indices(), batch.size)
+        words = destination.words()
+        words[indices] = (
+            source.of_active_lanes(source.read(), batch.size) if source else np.zeros(1, words.dtype)
+        )
+
+    def peek(self, buffer: Buffer, offset: int, size: int) -> bytes:
+        """The current bytes of a buffer, as the host would see them."""
+        return buffer.data[offset : offset + size].tobytes()
 
     @abstractmethod
     def probe(self, batch: Batch, op: Probe, active: Array | None) -> Array | None: ...

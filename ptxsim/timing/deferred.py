@@ -1,10 +1,14 @@
 """The port of timed mode: an access becomes an effect, which happens when its instruction issues."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from ptxsim.functional.batch import Batch
 from ptxsim.functional.lanes import WARP_SIZE, of_first_lane
-from ptxsim.functional.memory_ops import Atomic, Load, Probe, Receiver, Store, Wait
+from ptxsim.functional.memory import Buffer
+from ptxsim.functional.memory_ops import AsyncCopy, Atomic, Load, Probe, Receiver, Store, Wait
 from ptxsim.functional.operands import raw_dtype
 from ptxsim.functional.ops import Op
 from ptxsim.functional.port import Arrivals, Port
@@ -13,6 +17,7 @@ from ptxsim.functional.wave import Wave
 from ptxsim.ptx.types import Array
 from ptxsim.settings import Settings
 from ptxsim.timing.coalescing import Coalesced, dense_offsets, wavefronts
+from ptxsim.timing.core.copies import AfterCopies, Commit, Copy, KnownCopy, Land, WaitForCopies
 from ptxsim.timing.core.effects import (
     BarrierArrival,
     Effect,
@@ -22,11 +27,18 @@ from ptxsim.timing.core.effects import (
     SharedUpdate,
     Sleep,
 )
-from ptxsim.timing.core.requests import POLICIES, GlobalAtomic, GlobalLoad, GlobalStore
+from ptxsim.timing.core.l2 import Cell
+from ptxsim.timing.core.lines import LINE_BITS, LINE_BYTES
+from ptxsim.timing.core.requests import POLICIES, GlobalAtomic, GlobalLoad, GlobalStore, Policy
 from ptxsim.timing.core.steps import Inbox
 from ptxsim.timing.segments import Stretch
 
-_LONGEST_SLEEP_NS = 1_000_000
+_WAITS: dict[str, Callable[[list[int], list[int]], Effect]] = {
+    "fence": lambda lanes, _: Effect(lanes),
+    "sleep": Sleep,
+    "commit": lambda lanes, _: Commit(lanes),
+    "copies": WaitForCopies,
+}
 
 
 class DeferringPort(Port):
@@ -34,6 +46,7 @@ class DeferringPort(Port):
         self._settings = settings
         self._step_of: dict[Op, int] = {}
         self.effects: list[list[Effect]] = []
+        self.cells: dict[int, Cell] = {}  # the lines that the launch has touched
 
     def begin(self, stretch: Stretch) -> None:
         self._step_of = stretch.step_of
@@ -49,8 +62,7 @@ class DeferringPort(Port):
     def load(self, batch: Batch, op: Load, access: Access) -> Array | None:
         if access.space == "global":
             coalesced = Coalesced(access, batch.size)
-            policy = POLICIES[self._settings[f"l1.{op.route}"]]
-            picks = coalesced.picks_from_lines()
+            picks, policy = coalesced.picks_from_lines(), self._policy(op.route)
             self._add(op, GlobalLoad(_lanes(batch, access), picks, coalesced.parts, access, policy))
         elif access.space == "shared":
             self._add(op, _shared_load(batch, access))
@@ -82,16 +94,52 @@ class DeferringPort(Port):
             return super().atomic(batch, op, access, operands)
         return None
 
+    def copy(self, batch: Batch, op: AsyncCopy, source: Access | None, destination: Access) -> None:
+        memory, bounds = destination.words(), _row_bounds(batch, destination)
+        indices = destination.of_active_lanes(destination.indices(), batch.size)
+        lanes = _lanes(batch, destination)
+
+        def lander(words_in: Callable[[bytes], Array], picks: Array) -> Land:
+            def land(row: int, lines: bytes) -> None:
+                span = slice(bounds[row], bounds[row + 1])
+                memory[indices[span]] = words_in(lines).take(picks[span])
+
+            return land
+
+        if source and source.space == "global":
+            coalesced = Coalesced(source, batch.size)
+            picks = np.frombuffer(coalesced.picks_from_lines(), np.uint32).reshape(-1, WARP_SIZE)
+            land = lander(
+                partial(np.frombuffer, dtype=memory.dtype), source.of_active_lanes(picks, batch.size)
+            )
+            self._add(op, Copy(lanes, coalesced.parts, source, self._policy(op.route), land))
+        else:
+            known = (
+                source.of_active_lanes(source.read(), batch.size)
+                if source
+                else np.zeros_like(indices, memory.dtype)
+            )
+            self._add(op, KnownCopy(lanes, lander(lambda _: known, np.arange(len(indices)))))
+
+    def peek(self, buffer: Buffer, offset: int, size: int) -> bytes:
+        data = bytearray(super().peek(buffer, offset, size))
+        start = buffer.base + offset
+        for line in range(start >> LINE_BITS, (start + len(data) - 1 >> LINE_BITS) + 1):
+            if cell := self.cells.get(line):
+                low, high = max(start, line << LINE_BITS), min(start + len(data), line + 1 << LINE_BITS)
+                data[low - start : high - start] = cell.data[low % LINE_BYTES :][: high - low]
+        return bytes(data)
+
+    def _policy(self, route: str) -> Policy:
+        return POLICIES[self._settings[f"l1.{route}"]]
+
     def probe(self, batch: Batch, op: Probe, active: Array | None) -> None:
         self._add(op, Reading(batch.masks(active).tolist(), op.quantity))
 
     def wait(self, batch: Batch, op: Wait, active: Array | None) -> None:
         lanes = batch.masks(active)
-        if op.amount:
-            nanoseconds = np.minimum(of_first_lane(op.amount.read(batch), lanes), _LONGEST_SLEEP_NS)
-            self._add(op, Sleep(lanes.tolist(), nanoseconds.tolist()))
-        else:
-            self._add(op, Effect(lanes.tolist()))
+        amounts = of_first_lane(op.amount.read(batch), lanes).tolist() if op.amount else []
+        self._add(op, _WAITS[op.reason](lanes.tolist(), amounts))
 
     def arrive(self, batch: Batch, arrivals: Arrivals) -> None:
         """It happens at the segment's last step, which may be the exit of the lanes that were awaited."""
@@ -161,6 +209,8 @@ def _shared_atomic(batch: Batch, op: Atomic, access: Access, operands: list[Arra
         found = rule.apply(memory, indices[lanes], [operand[lanes] for operand in operands], op.is_wanted)
         return b"" if found is None else found.tobytes()
 
+    if op.follows_copies:
+        return AfterCopies(_lanes(batch, access), perform)
     nth_active = np.arange(len(indices)) - np.repeat(bounds[:-1], np.diff(bounds))
     picks = access.by_lane(nth_active.astype(np.uint32)).tobytes()
     passes = wavefronts(dense_offsets(access, batch.size), access.size)

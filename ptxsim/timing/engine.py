@@ -54,6 +54,7 @@ class TimedEngine(Engine):
         )
         registers = len(launch.program.registers)
         self._gpu = GPU(settings, seed, feeder, registers, self._l1_lines(), self._fetch, on_stale_hit)
+        self._port.cells = self._gpu.l2.cells
 
     def _l1_lines(self) -> int:
         """L1 gets what the blocks' shared memory leaves."""

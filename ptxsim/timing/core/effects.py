@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ptxsim.timing.core.sm import SM
 
 PICKS_BYTES: Final = 32 * 4
+_LONGEST_SLEEP_NS: Final = 1_000_000
 _FIRST_WORD: Final = bytes(PICKS_BYTES)
 
 
@@ -121,7 +122,9 @@ class Sleep(Effect):
         self._nanoseconds = nanoseconds
 
     def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
-        flight.warp.not_before = now + self._nanoseconds[row] * sm.gpu.clock_mhz // 1000
+        flight.warp.not_before = (
+            now + min(self._nanoseconds[row], _LONGEST_SLEEP_NS) * sm.gpu.clock_mhz // 1000
+        )
 
 
 class BarrierArrival(Effect):

@@ -10,7 +10,7 @@ from ptxsim.timing.core.events import NEVER, Link
 from ptxsim.timing.core.l1 import L1
 from ptxsim.timing.core.scheduler import Scheduler
 from ptxsim.timing.core.steps import CONTROL_PIPE, MEMORY_PIPE, Step
-from ptxsim.timing.core.warp import Flight, ThreadBlock, Warp
+from ptxsim.timing.core.warp import Acquisition, Flight, ThreadBlock, Warp
 
 if TYPE_CHECKING:
     from ptxsim.timing.core.gpu import GPU
@@ -88,10 +88,9 @@ class SM:
         warp.flights += 1
         for effect in effects:
             if effect.lanes[row]:
-                flight.is_active = True
                 effect.start(self, flight, row, now)
-        if step.invalidates and flight.is_active:
-            warp.hold()
+                if step.invalidates and flight.sequel is None:
+                    flight.sequel = Acquisition(warp)
         if flight.unfinished > 1:
             for register in step.writes:
                 warp.scoreboard[register] = NEVER

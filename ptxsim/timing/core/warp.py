@@ -10,6 +10,7 @@ from ptxsim.timing.core.paths import Paths
 from ptxsim.timing.core.steps import Segment, Step
 
 if TYPE_CHECKING:
+    from ptxsim.timing.core.copies import CopyQueue
     from ptxsim.timing.core.effects import Effect
     from ptxsim.timing.core.scheduler import Scheduler
     from ptxsim.timing.core.sm import SM
@@ -66,6 +67,7 @@ class Warp:
         self.barrier: object = None  # the op that it waits at
         self.votes = 0
         self.flights = 0
+        self.copies: CopyQueue | None = None
         self.scoreboard: list[int] = []  # when each register is ready
 
     def offer(self) -> None:
@@ -123,7 +125,7 @@ class Warp:
         self.step = None if segment is None else segment.steps[0]
 
 
-class Flight(Event):
+class Flight:
     """An instruction whose value, or whose end, comes from outside the warp.
 
     Its value is served when a cache reads it. It finishes when that value is back at the SM.
@@ -133,10 +135,10 @@ class Flight(Event):
         self.warp = warp
         self.step = step
         self.issued_at = now
-        self.is_active = False  # in any lane
         self.done_at = now + step.latency
         self.unserved = 1
         self.unfinished = 1
+        self.sequel: Event | None = None  # happens when it finishes, and then lands it
 
     def served(self) -> None:
         self.unserved -= 1
@@ -155,14 +157,21 @@ class Flight(Event):
         warp = self.warp
         for register in self.step.writes:
             warp.scoreboard[register] = self.done_at
-        if self.step.invalidates and self.is_active:
-            warp.block.sm.calendar.add(self.done_at, self)
-        else:
+        if self.sequel is None:
             warp.block.sm.land(warp)
+        else:
+            warp.block.sm.calendar.add(self.done_at, self.sequel)
+
+
+class Acquisition(Event):
+    """An acquire has its value: only now may later accesses issue, into an empty L1."""
+
+    def __init__(self, warp: Warp) -> None:
+        self._warp = warp
+        warp.hold()
 
     def fire(self, now: int) -> None:
-        """An acquire has its value: only now may later accesses issue, into an empty L1."""
-        warp = self.warp
+        warp = self._warp
         warp.block.sm.l1.invalidate()
         warp.release(now)
         warp.block.sm.land(warp)
