@@ -13,7 +13,7 @@ from ptxsim.ptx.types import Array
 
 _NEW_NAN = 0xFFF8000000000000
 _QUIET = 1 << 51
-_SAFE_EXPONENT = 900  # within it no step of `_nearest_fma` overflows or loses bits to underflow
+_LEAST_SAFE_PRODUCT = 2.0**-900  # above it no step of `_nearest_fma` loses bits to underflow
 _LARGEST = Fraction(np.finfo(np.float64).max)
 _OVERFLOW = _LARGEST + Fraction(2) ** 970
 
@@ -70,20 +70,22 @@ def _halves(value: Array) -> tuple[Array, Array]:
 
 def _nearest_fma(a: Array, b: Array, c: Array) -> tuple[Array, Array]:
     """Boldo and Melquiond's emulation: an exact product, then a sum whose tail is rounded to odd."""
-    a, b, c = np.broadcast_arrays(a, b, c)
     product = a * b
     (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
     product_error = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
     head, tail = two_sum(c, product)
-    nearest, side = two_sum(head, sum_to_odd(tail, product_error))
+    shortfall = 0.0 - sum_to_odd(tail, product_error)  # never -0, so a zero `head` keeps its sign
+    nearest = head - shortfall
+    side = head - nearest - shortfall
 
+    is_doubtful = ~np.isfinite(side) | ((np.abs(product) < _LEAST_SAFE_PRODUCT) & (a != 0) & (b != 0))
+    if not is_doubtful.any():
+        return nearest, side
+    a, b, c = np.broadcast_arrays(a, b, c)
     factors_are_ordinary = np.isfinite(a) & np.isfinite(b) & (a != 0) & (b != 0)
-    is_ordinary = factors_are_ordinary & np.isfinite(c)
-    nearest = np.where(is_ordinary, nearest, np.where(factors_are_ordinary, c, head))
-    side = np.where(is_ordinary, side, 0)
-    a_exponent, b_exponent, c_exponent = (np.frexp(value)[1] for value in (a, b, c))
-    extreme = np.abs([a_exponent, b_exponent, a_exponent + b_exponent, c_exponent]).max(axis=0)
-    for index in zip(*np.nonzero(is_ordinary & (extreme > _SAFE_EXPONENT)), strict=True):
+    nearest = np.where(is_doubtful, np.where(factors_are_ordinary, c, head), nearest)
+    side = np.where(is_doubtful, 0, side)
+    for index in zip(*np.nonzero(is_doubtful & factors_are_ordinary & np.isfinite(c)), strict=True):
         nearest[index], side[index] = _rational_fma(a[index], b[index], c[index])
     return nearest, side
 

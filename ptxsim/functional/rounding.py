@@ -14,7 +14,6 @@ TO_INTEGER: dict[str, Callable[[Array], Array]] = {
     "rz": np.trunc,
     "rm": np.floor,
     "rp": np.ceil,
-    "rna": lambda x: np.trunc(x + np.copysign(0.5, x)),
 }
 
 
@@ -30,6 +29,11 @@ def bits_of(value: Array) -> Array:
 def flushed(value: Array) -> Array:
     """Subnormals as zeros of the same sign."""
     return value * (np.abs(value) >= limits(value.dtype).smallest_normal).astype(value.dtype)
+
+
+def may_hide_underflow(nearest: Array) -> bool:
+    """Whether a result that .ftz should flush may have been rounded up to the least normal number."""
+    return bool((np.abs(nearest) == limits(nearest.dtype).smallest_normal).any())
 
 
 def canonical(value: Array) -> Array:
@@ -60,17 +64,26 @@ def sum_to_odd(a: Array, b: Array, mode: str = "rn") -> Array:
     return (total.view(np.int64) - overshot | is_inexact).view(np.float64)
 
 
-def round_to(type_: Type, value: Array, mode: str, *, finite: bool = False) -> Array:
-    """Round f64 values, exact or rounded to odd, to a narrower type. `finite` is .satfinite."""
+def round_to(type_: Type, value: Array, mode: str, *, finite: bool = False, ftz: bool = False) -> Array:
+    """Round f64 values, exact or rounded to odd, to a narrower type. `finite` is .satfinite.
+
+    Under `ftz` a result keeps its full precision however small it is, and only then is flushed.
+    """
     if mode == "rn" and type_ in (F32, F16) and not finite:
-        return value.astype(type_.dtype)
+        nearest = value.astype(type_.dtype)
+        if not ftz:
+            return nearest
+        if not may_hide_underflow(nearest):
+            return flushed(nearest)
     format_ = limits(type_.dtype)
     fraction_bits = 10 if type_.name == "tf32" else format_.nmant
     spare_bits = format_.nmant - fraction_bits
     largest = float(format_.max) - ((1 << spare_bits) - 1) * 2.0 ** (format_.maxexp - 1 - format_.nmant)
 
-    last_place = np.maximum(np.frexp(value)[1] - 1, format_.minexp) - fraction_bits
+    last_place = np.maximum(np.frexp(value)[1] - 1, format_.minexp - ftz) - fraction_bits
     rounded = np.ldexp(TO_INTEGER[mode](np.ldexp(value, -last_place)), last_place)
+    if ftz:
+        rounded = rounded * (np.abs(rounded) >= float(format_.smallest_normal))
     overflows = np.abs(rounded) > largest
     if overflows.any():
         inward = {"rz": True, "rm": value > 0, "rp": value < 0}.get(mode, False)

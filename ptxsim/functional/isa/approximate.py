@@ -51,7 +51,7 @@ def rsqrt_double(form: Form, a: Array) -> Array:
 def upper_word_function(form: Form, a: Array) -> Array:
     """Reads and writes the upper 32 bits only."""
     result = flushed(_FUNCTIONS[form.opcode](flushed((bits_of(a) & _UPPER_WORD).view(np.float64))))
-    bits = np.where(np.isnan(result) | np.isnan(a), 0x7FFFFFFF << 32, bits_of(result))
+    bits = np.where(np.isnan(result), 0x7FFFFFFF << 32, bits_of(result))
     return (bits & _UPPER_WORD).view(np.float64)
 
 

@@ -6,7 +6,7 @@ from ptxsim.functional import doubles
 from ptxsim.functional.forms import Form, instruction
 from ptxsim.functional.isa.floating import ROUNDINGS
 from ptxsim.functional.operands import stack
-from ptxsim.functional.rounding import TO_INTEGER, canonical, flushed, round_to, sum_to_odd
+from ptxsim.functional.rounding import TO_INTEGER, bits_of, canonical, flushed, round_to, sum_to_odd
 from ptxsim.ptx.types import F32, F64, TYPES, Array, Type
 
 _INTEGERS = "u8 u16 u32 u64 s8 s16 s32 s64"
@@ -15,6 +15,7 @@ _FP8_PAIRS = "e4m3x2 e5m2x2"
 _TO_WHOLE = "rni rzi rmi rpi"
 _ONE_SOURCE = "dtype.atype d:dtype, a:atype"
 _BF16 = TYPES["bf16"]
+_TF32_STEP = 1 << 13
 
 
 def _flags_fit(form: Form) -> bool:
@@ -43,7 +44,7 @@ def _since(form: Form) -> int:
 def _exact(form: Form, a: Array) -> Array:
     # Hardware rounds a subnormal to f16 upward or downward in spite of .ftz.
     flushes = form.ftz and form.atype is F32 and form.dtype.name != "f16"
-    return (flushed(a) if flushes else a).astype(np.float64)
+    return (canonical(flushed(a)) if flushes else a).astype(np.float64)
 
 
 def _rounded(form: Form, value: Array, mode: str) -> Array:
@@ -55,9 +56,7 @@ def _rounded(form: Form, value: Array, mode: str) -> Array:
         value = np.where(value <= 0, 0, value)
     if type_ is F64:
         return doubles.with_nans(value, value)
-    result = round_to(type_, value, mode, finite=bool(form.satfinite))
-    if form.ftz and type_ is F32:
-        result = flushed(result)
+    result = round_to(type_, value, mode, finite=bool(form.satfinite), ftz=bool(form.ftz) and type_ is F32)
     return result if (type_, form.atype) == (F32, F64) else canonical(result)
 
 
@@ -140,7 +139,6 @@ def float_to_whole(form: Form, a: Array) -> Array:
     atype="f32",
     cost="convert",
 )
-@instruction(f"cvt.rnd{{.satfinite}}.{_ONE_SOURCE}", rnd="rna", dtype="tf32", atype="f32", cost="convert")
 @instruction(
     f"cvt.rnd{{.relu}}.{_ONE_SOURCE}", rnd="rn rz", dtype="tf32", atype="f32", cost="convert", since=90
 )
@@ -149,10 +147,19 @@ def float_to_whole(form: Form, a: Array) -> Array:
 def float_to_float(form: Form, a: Array) -> Array:
     if not (form.ftz or form.sat):
         if form.dtype is form.atype:
-            return a
+            return canonical(a) if a.itemsize == 2 else a
         if (form.dtype, form.atype) == (F32, _BF16):  # a shift on hardware, so a NaN keeps its bits
             return (a.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
     return _rounded(form, _exact(form, a), form.rnd or "rn")
+
+
+@instruction("cvt.rna{.satfinite}.tf32.f32 d:tf32, a:f32", cost="convert")
+def tf32_ties_away(form: Form, a: Array) -> Array:
+    """The integer arithmetic that ptxas emits, which shows in what becomes of a NaN."""
+    bits = np.where(np.isfinite(a), bits_of(a) + _TF32_STEP // 2, bits_of(a)) // _TF32_STEP * _TF32_STEP
+    if form.satfinite:
+        bits = np.where(np.isfinite(bits.view(np.float32)), bits, bits - _TF32_STEP)
+    return bits.view(np.float32)
 
 
 @instruction(

@@ -8,7 +8,15 @@ import numpy as np
 
 from ptxsim.functional import doubles
 from ptxsim.functional.forms import Form, Function, instruction
-from ptxsim.functional.rounding import bits_of, canonical, flushed, limits, round_to, sum_to_odd
+from ptxsim.functional.rounding import (
+    bits_of,
+    canonical,
+    flushed,
+    limits,
+    may_hide_underflow,
+    round_to,
+    sum_to_odd,
+)
 from ptxsim.ptx.types import F32, F64, Array
 
 ROUNDINGS = "rn rz rm rp"
@@ -68,7 +76,9 @@ def _exact_fma(form: Form, a: Array, b: Array, c: Array) -> Array:
     mode = form.rnd or "rn"
     if form.type is F64:
         return doubles.fma(a, b, c, mode)
-    return round_to(form.type.element, sum_to_odd(_wide(a) * _wide(b), _wide(c), mode), mode)
+    return round_to(
+        form.type.element, sum_to_odd(_wide(a) * _wide(b), _wide(c), mode), mode, ftz=bool(form.ftz)
+    )
 
 
 def _with_nans(result: Array, *inputs: Array) -> Array:
@@ -87,7 +97,9 @@ def add(form: Form, a: Array, b: Array) -> Array:
 @floating
 def mul(form: Form, a: Array, b: Array) -> Array:
     if _is_nearest(form):
-        return _with_nans(a * b, b, a)
+        product = a * b
+        if not (form.ftz and may_hide_underflow(product)):
+            return _with_nans(product, b, a)
     neutral = np.array([0.0 if form.rnd == "rm" else -0.0])
     return _with_nans(_exact_fma(form, a, b, neutral), b, a)
 
@@ -101,7 +113,7 @@ def mul(form: Form, a: Array, b: Array) -> Array:
 def fma(form: Form, a: Array, b: Array, c: Array) -> Array:
     if form.type is F32 and _is_nearest(form):
         # Rounding twice is harmless, unless the first lands on a tie or the result is subnormal.
-        total = _wide(a) * _wide(b) + _wide(c)
+        total = np.multiply(a, b, dtype=np.float64) + c
         result = total.astype(np.float32)
         lands_on_tie = (total.view(np.uint64).astype(np.uint32) << 3 == 1 << 31).any()
         if not lands_on_tie and ((result.view(np.uint32) << 1) - 1).min() >= 1 << 24:
@@ -118,7 +130,8 @@ def div(form: Form, *inputs: Array) -> Array:
     a, b = (_ONE, *inputs)[-2:]
     if form.type is F64:
         return doubles.with_nans(doubles.divide(a, b, form.rnd), a, b)
-    return round_to(F32, _wide(a) / _wide(b), form.rnd)  # f64 has the bits to round twice safely
+    # f64 has the bits to round twice safely.
+    return round_to(F32, _wide(a) / _wide(b), form.rnd, ftz=bool(form.ftz))
 
 
 @instruction("sqrt.rnd{.ftz}.type d, a", rnd=ROUNDINGS, type="f32", cost="fp32_divide")
@@ -136,8 +149,16 @@ def sqrt(form: Form, a: Array) -> Array:
 @instruction("neg.type d, a", type=f"f64 {BRAINS}", cost="float")
 @floating
 def change_sign(form: Form, a: Array) -> Array:
-    result = np.abs(a) if form.opcode == "abs" else -a
-    return np.where(np.isnan(a), a, result) if form.type is F64 else result
+    return _unless_nan(np.abs(a), a) if form.opcode == "abs" else negated(a)
+
+
+def negated(a: Array) -> Array:
+    return _unless_nan(-a, a)
+
+
+def _unless_nan(result: Array, a: Array) -> Array:
+    """An f64 NaN keeps its sign."""
+    return np.where(np.isnan(a), a, result) if a.itemsize == 8 else result
 
 
 def _sign_bit(value: Array) -> int:
@@ -170,7 +191,8 @@ def extreme(form: Form, a: Array, b: Array) -> Array:
     """A NaN loses to a number, unless .NaN is given. -0 is less than +0."""
     x, y = (np.abs(a), np.abs(b)) if form.abs else (a, b)
     low, high = (x, y) if form.opcode == "min" else (y, x)
-    x_wins = (low < high) | ((x == y) & np.signbit(low)) | np.isnan(x if form.NaN else y)
+    by_nan = np.isnan(x) if form.NaN else np.isnan(y) & ~np.isnan(x)
+    x_wins = (low < high) | ((x == y) & np.signbit(low)) | by_nan
     result = np.where(x_wins, x, y)
     if form.xorsign:
         result = copysign(form, (bits_of(a) ^ bits_of(b)).view(a.dtype), result)
