@@ -90,7 +90,7 @@ class StaleReads:
         load = self._event(reader, lane, reader.flight.issued_at)
         sm = load.details["sm"]
         message = (
-            f"{load.who} read {place} = {seen} from its L1, but the current value is {current}"
+            f"{load.who} read {place} = {seen!s} from its L1, but the current value is {current!s}"
             f"\n  1. cycle {fill.cycle}: {fill.who} loads the line into the L1 of SM {sm}"
             f"{launch.cite(fill.op)}"
             f"\n  2. cycle {store.cycle}: the store by {store.who}, on SM {store.details['sm']}, "

@@ -31,8 +31,12 @@ class Buffer:
         self.dtype = dtype  # how messages count and show its elements
         self.base = base
         self.size = len(data)
-        self.is_constant = not data.flags.writeable
+        self.is_constant = False  # read through the constant cache
         self._original: Array | None = None
+
+    @property
+    def is_read_only(self) -> bool:
+        return self.is_constant or not self.data.flags.writeable
 
     def words(self, dtype: DType) -> Array:
         return self.data[: self.size - self.size % dtype.itemsize].view(dtype)

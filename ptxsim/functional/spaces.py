@@ -105,7 +105,7 @@ class Locator:
         raise self._stray_fault(batch, window, address, active)
 
     def _attempt(self, window: _Window, address: Array, active: Array | None) -> Access | None:
-        if window.buffer.is_constant and self._verb != "reads":
+        if self._verb != "reads" and window.buffer.is_read_only:
             return None
         offsets = address - np.uint64(window.first_address) if window.first_address else address
         if not self._fits(offsets, window.limit):
@@ -145,7 +145,7 @@ class Locator:
         offsets = spread(address - address.dtype.type(window.first_address), batch.size).view(signed)
         limits = np.broadcast_to(window.limit, offsets.shape)
         outside = (offsets < 0) | (offsets > limits.astype(np.int64) - self._size)
-        read_only = window.buffer.is_constant and self._verb != "reads"
+        read_only = self._verb != "reads" and window.buffer.is_read_only
         wrong = outside | (offsets % self._size != 0) | read_only
         row, lane = divmod(int((wrong if active is None else wrong & active).argmax()), WARP_SIZE)
         offset, limit, buffer = int(offsets[row, lane]), int(limits[row, lane]), window.buffer

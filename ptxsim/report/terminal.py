@@ -60,12 +60,22 @@ def _buffer_rows(changes: list[BufferChange]) -> list[tuple[str, str]]:
     for change in changes:
         if len(indices := change.changed_indices()):
             values = change.after.ravel()
-            first, end = (0, len(values)) if len(values) <= _VALUES_SHOWN else (indices[0], indices[-1] + 1)
-            shown = " ".join(map(str, values[first:end][:_VALUES_SHOWN]))
-            text = f"[{first}:] = " if first else "= "
-            text += shown + (" ..." if first + min(end - first, _VALUES_SHOWN) < len(values) else "")
-            rows.append((change.name, f"{text}  ({len(indices):,} of {len(values):,} changed)"))
+            rows.append(
+                (change.name, f"{_glimpse(values, indices)}  ({len(indices):,} of {len(values):,} changed)")
+            )
     return rows or [("buffers", "none changed")]
+
+
+def _glimpse(values: Array, changed: Array) -> str:
+    """A small buffer whole; otherwise a run from the first change, or scattered changes one by one."""
+    first = 0 if len(values) <= _VALUES_SHOWN or changed[0] < _VALUES_SHOWN // 2 else changed[0]
+    shown = changed[: _VALUES_SHOWN // 2]
+    if shown[-1] >= first + _VALUES_SHOWN:
+        return ", ".join(f"[{index}] = {values[index]!s}" for index in shown) + " ..." * (
+            len(changed) > len(shown)
+        )
+    text = " ".join(map(str, values[first : first + _VALUES_SHOWN]))
+    return (f"[{first}:] = " if first else "= ") + text + " ..." * int(first + _VALUES_SHOWN < len(values))
 
 
 def _cost_rows(report: Report) -> list[tuple[str, str]]:

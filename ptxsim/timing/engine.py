@@ -69,6 +69,7 @@ class TimedEngine(Engine):
         if self.blocks_finished < self.launch.blocks:
             raise Deadlock
         self._write_back()
+        self._gpu.close()
 
     def _note_progress(self) -> None:
         self.blocks_started, self.blocks_finished = self._gpu.blocks_started, self._gpu.blocks_finished
@@ -136,7 +137,7 @@ class TimedEngine(Engine):
 
     @property
     def cycles(self) -> int:
-        return int(self._gpu.calendar.now + self._settings["sm.launch_latency"])
+        return self._gpu.calendar.now
 
     def metrics(self) -> dict[str, float]:
         return {

@@ -86,7 +86,7 @@ def _compare_and_swap(old: Array, expected: Array, new: Array) -> Array:
     return np.where(old == expected, new, old)
 
 
-def _rule(form: Form, space: str) -> AtomicRule:
+def rule_for(form: Form, space: str) -> AtomicRule:
     dtype = form.type.dtype
     match form.op:
         case "cas":
@@ -116,5 +116,13 @@ def atomic(site: Site, *operands: Operand) -> Op:
     data = [data_source(site, value) for value in values[: 2 if form.op == "cas" else 1]]
     ordering = Ordering(form.semantics or "relaxed", form.scope or "gpu")
     return Atomic(
-        site.origin, space, address, access_size(form), target, unpack, ordering, data, partial(_rule, form)
+        site.origin,
+        space,
+        address,
+        access_size(form),
+        target,
+        unpack,
+        ordering,
+        data,
+        partial(rule_for, form),
     )

@@ -16,8 +16,8 @@ class Event:
 class Calendar:
     """Events of one cycle fire in the order in which they were added."""
 
-    def __init__(self) -> None:
-        self.now = 0
+    def __init__(self, start: int) -> None:
+        self.now = start
         self._days: dict[int, list[Event]] = {}
         self._cycles: list[int] = []
         self._tomorrow: list[Event] | None = None  # most events go here, so skip the lookup

@@ -31,7 +31,7 @@ class GPU:
         self.l1_lines = l1_lines
         self.on_stale_hit = on_stale_hit
         self.clock_mhz: int = settings["sm.clock_mhz"]
-        self.calendar = Calendar()
+        self.calendar = Calendar(settings["sm.launch_latency"])
         self.jitter = Jitter(seed)
         self.counters = Counters()
         self.l2 = L2(settings, self.counters, fetch)
@@ -48,14 +48,21 @@ class GPU:
         ]
         for place in range(blocks_per_sm):
             for index in self.jitter.order(len(sms)):
-                self._dispatch(sms[index], place, 0)
+                self._dispatch(sms[index], place, self.calendar.now)
         self.calendar.run()
 
     def replace(self, finished: ThreadBlock) -> None:
         self.blocks_finished += 1
         del self.resident[finished.number]
         self.feeder.free_berths.append(finished.berth)
+        finished.warps.clear()
         self._dispatch(finished.sm, finished.place, self.calendar.now + self._block_latency)
+
+    def close(self) -> None:
+        """Free the caches now. Leaving them to the cycle collector would cost a tenth of the run."""
+        for sm in self.sms:
+            sm.l1.invalidate()
+        self.l2.clear()
 
     def _dispatch(self, sm: SM, place: int, cycle: int) -> None:
         block = self.feeder.next_block()

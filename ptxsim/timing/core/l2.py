@@ -80,6 +80,13 @@ class L2:
             cell = self.cells[line] = Cell(line, fetch(line), self._slices[hashed % len(self._slices)])
         return cell
 
+    def clear(self) -> None:
+        for cell in self.cells.values():
+            cell.missed = None
+        self.cells.clear()
+        for each in self._slices:
+            each.cells.clear()
+
     def read(self, cell: Cell, sectors: int, now: int) -> int:
         self._counters.l2_read_sectors += count(sectors)
         self._counters.l2_read_hits += count(sectors & cell.present)

@@ -136,4 +136,5 @@ class Request:
         self._unserved -= 1
         if not self._unserved:
             self.effect.deliver(self.flight, self.row, b"".join(self._data))
+            self._data.clear()
             self.flight.served()

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+from harness import launch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ptxsim.functional.forms import Form
+from ptxsim.functional.isa.atomic import rule_for
+from ptxsim.ptx.types import TYPES
+
+ONE_AT_A_TIME = {
+    "add": lambda old, b, c: old + b,
+    "min": lambda old, b, c: min(old, b),
+    "max": lambda old, b, c: max(old, b),
+    "and": lambda old, b, c: old & b,
+    "or": lambda old, b, c: old | b,
+    "xor": lambda old, b, c: old ^ b,
+    "inc": lambda old, b, c: 0 if old >= b else old + 1,
+    "dec": lambda old, b, c: b if old == 0 or old > b else old - 1,
+    "exch": lambda old, b, c: b,
+    "cas": lambda old, b, c: c if old == b else old,
+}
+FORMS = [
+    *("add.u32", "add.u64", "min.s32", "max.u64", "and.b32", "or.b64", "xor.b32", "inc.u32", "dec.u32"),
+    *("exch.b32", "cas.b16", "cas.b64", "add.f32", "add.f64", "add.noftz.f16"),
+]
+
+
+def sequential(op, memory, indices, b, c):
+    found = np.empty_like(b)
+    for position, index in enumerate(indices):
+        found[position] = memory[index]
+        memory[index] = ONE_AT_A_TIME[op](memory[index], b[position], c[position])
+    return found
+
+
+@given(st.sampled_from(FORMS), st.integers(1, 300), st.integers(1, 40), st.integers(0, 2**32))
+def test_a_batch_of_atomics_equals_doing_them_in_order(form, count, cells, seed):
+    op, *_, type_name = form.split(".")
+    dtype, random = TYPES[type_name].dtype, np.random.default_rng(seed)
+    memory, b, c = (random.uniform(0, 9, size).astype(dtype) for size in (cells, count, count))
+    indices = (random.integers(0, cells, count) * random.random(count)).astype(np.intp)
+    expected = memory.copy()
+    expected_found = sequential(op, expected, indices, b, c)
+    rule = rule_for(Form("atom", {"op": op, "type": TYPES[type_name]}), "global")
+    found = rule.apply(memory, indices, [b, c] if op == "cas" else [b], is_wanted=True)
+    assert found.tolist() == expected_found.tolist()
+    assert memory.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("space", ["global", "shared"])
+@pytest.mark.parametrize("form", FORMS)
+def test_lanes_of_a_warp_update_memory_in_order(mode, form, space):
+    op, *_, type_name = form.split(".")
+    dtype, random = TYPES[type_name].dtype, np.random.default_rng(7)
+    memory, b, c = (random.uniform(0, 5, 32).astype(dtype) for _ in range(3))
+    indices = (random.integers(0, 3, 32) * 15).astype(np.uint32)
+    expected = memory.copy()
+    expected_found = sequential(op, expected, indices[:29], b[:29], c[:29])
+    size, bits = dtype.itemsize, f"b{8 * dtype.itemsize}"
+    body = f""".reg .{bits} v, w, old, own; .shared .align 8 .b8 s[256];
+        mul.wide.u32 %rd0, %t, {size}; add.u64 %rd1, %memory, %rd0; cvta.shared.u64 %rd2, s; add.u64 %rd3, %rd2, %rd0;
+        ld.{bits} own, [%rd1]; st.{bits} [%rd3], own; bar.sync 0;
+        add.u64 %rd4, %bs, %rd0; ld.{bits} v, [%rd4]; add.u64 %rd5, %cs, %rd0; ld.{bits} w, [%rd5];
+        mad.wide.u32 %rd6, %t, 4, %indices; ld.u32 %r0, [%rd6];
+        mad.wide.u32 %rd7, %r0, {size}, {"%memory" if space == "global" else "%rd2"};
+        setp.lt.u32 %p0, %t, 29; @%p0 atom.{form} old, [%rd7], v{", w" * (op == "cas")}; @%p0 st.{bits} [%rd4], old;
+        bar.sync 0; {f"ld.{bits} own, [%rd3]; st.{bits} [%rd1], own;" * (space == "shared")}"""
+    launch(body, {"memory": memory, "bs": b, "cs": c, "indices": indices}, block=32, mode=mode)
+    assert b[:29].tolist() == expected_found.tolist()
+    assert memory.tolist() == expected.tolist()
+
+
+def test_tickets_are_handed_out_once_each(mode):
+    counter, tickets = np.zeros(1, np.uint32), np.zeros(20 * 96, np.uint32)
+    body = "atom.global.add.u32 %r0, [%counter], 1; mad.wide.u32 %rd0, %i, 4, %tickets; st.u32 [%rd0], %r0;"
+    launch(body, {"counter": counter, "tickets": tickets}, grid=20, block=96, mode=mode, seed=3)
+    assert sorted(tickets) == list(range(20 * 96))
+
+
+def test_float_add_flushes_subnormals_in_global_memory_only(mode):
+    x = np.zeros(2, np.uint32)
+    body = """.shared .f32 s; st.shared.u32 [s], 0; red.shared.add.f32 [s], 0f00000003; red.global.add.f32 [%x], 0f00000003;
+        ld.shared.u32 %r0, [s]; st.u32 [%x+4], %r0;"""
+    launch(body, {"x": x}, mode=mode)
+    assert x.tolist() == [0, 3]
+
+
+def test_vector_packed_and_quadword_atomics(mode):
+    floats, halves, quad = np.ones(4, np.float32), np.ones(2, np.float16), np.array([1, 2, 0, 0], np.uint64)
+    body = """.reg .b128 expected, new, old;
+        red.global.add.v4.f32 [%floats], {1.0, 2.0, 3.0, 4.0};
+        mov.b32 %r0, 0x40003c00; red.add.noftz.f16x2 [%halves], %r0;
+        mov.u64 %rd0, 1; mov.u64 %rd1, 2; mov.b128 expected, {%rd0, %rd1}; mov.b128 new, {%rd1, %rd0};
+        atom.cas.b128 old, [%quad], expected, new; setp.eq.u32 %p0, %t, 2; @%p0 st.b128 [%quad+16], old;"""
+    launch(body, {"floats": floats, "halves": halves, "quad": quad}, block=3, mode=mode)
+    assert (floats.tolist(), halves.tolist(), quad.tolist()) == ([4, 7, 10, 13], [4, 7], [2, 1, 2, 1])

@@ -1,0 +1,99 @@
+"""Block 0 reads, block 1 then writes, and block 0 looks again."""
+
+import numpy as np
+import pytest
+from harness import launch
+
+import ptxsim
+
+PLAIN = "ld.global.u32 %r1, [%data+4];"
+STORE = "st.global.u32 [%data+4], 42;"
+
+
+def second_look(between="", look=PLAIN, warm=PLAIN, write=STORE, poll="relaxed.gpu", **options):
+    arrays = {name: np.full(64, 7 * (name == "data"), np.uint32) for name in ("data", "flags", "out")}
+    body = f"""setp.eq.u32 %p0, %b, 1; @%p0 bra WRITER;
+        {warm} st.global.u32 [%out+128], %r1; st.release.gpu.u32 [%flags], 1;
+    WAIT: ld.{poll}.u32 %r0, [%flags+128]; setp.eq.u32 %p0, %r0, 0; @%p0 bra WAIT;
+        {between}
+        {look}
+        st.global.u32 [%out], %r1; ret;
+    WRITER: ld.acquire.gpu.u32 %r0, [%flags]; setp.eq.u32 %p0, %r0, 0; @%p0 bra WRITER;
+        {write}
+        st.release.gpu.u32 [%flags+128], 1;"""
+    report = launch(body, arrays, grid=2, **options)
+    return arrays["out"][0], [finding for finding in report.findings if finding.kind == "stale-read"]
+
+
+def test_the_finding_names_the_read_and_the_store_that_it_missed():
+    value, (finding,) = second_look(block=3)
+    details = finding.details
+    assert value == 7
+    assert finding.count == 3
+    assert [details[key] for key in ("buffer", "index", "value", "current")] == ["data", 1, 7, 42]
+    assert (details["block"], details["store"]["block"]) == ([0, 0, 0], [1, 0, 0])
+    assert details["fill"]["cycle"] < details["store"]["cycle"] <= details["cycle"]
+    assert details["store"]["line"] == details["line"] + 3
+    assert "read data[1] = 7 from its L1, but the current value is 42" in finding.message
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"between": "membar.cta;"},
+        {"between": "bar.sync 0;"},
+        {"between": "fence.release.gpu;"},
+        {"between": "setp.eq.u32 %p1, %t, 9; @%p1 fence.sc.gpu;"},
+        {"between": "st.global.u32 [%data], 1;"},
+        {"between": "ld.relaxed.gpu.u32 %r2, [%data+4];", "config": {"l1.strong_load": "bypass"}},
+        {"between": "ld.relaxed.gpu.u32 %r2, [%data+32];"},
+        {"look": "ld.relaxed.cta.u32 %r1, [%data+4];"},
+        {"look": "ld.global.nc.L1::no_allocate.u32 %r1, [%data+4];"},
+        {"warm": "ld.global.u32 %r1, [%data+28];"},
+        {"write": "red.global.add.u32 [%data+4], 35;"},
+        {"write": "st.global.u8 [%data+4], 42;"},
+    ],
+)
+def test_what_leaves_the_copy_stale(change):
+    value, findings = second_look(**change)
+    assert (value, len(findings)) == (7, 1)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"poll": "acquire.gpu"},
+        {"poll": "acquire.cluster"},
+        {"between": "membar.gl;"},
+        {"between": "fence.acquire.sys;"},
+        {"between": "ld.volatile.u32 %r2, [%data+4];"},
+        {"between": "ld.relaxed.gpu.u32 %r2, [%data+4];", "config": {"l1.strong_load": "refresh"}},
+        {"between": "red.global.add.u32 [%data], 1;"},
+        {"between": "ld.global.u32 %r2, [%data+128];", "config": {"l1.size": 128}},
+        {"look": "ld.global.cg.u32 %r1, [%data+4];"},
+        {"warm": "ld.global.u32 %r1, [%data+32];"},
+        {"warm": "ld.global.nc.L1::no_allocate.u32 %r1, [%data+4];"},
+        {"config": {"sm.count": 1}},
+        {"mode": "functional"},
+    ],
+)
+def test_what_gets_the_new_value(change):
+    assert second_look(**change) == (42, [])
+
+
+@pytest.mark.parametrize("write", ["st.global.u32 [%data], 42;", "st.global.u32 [%data+4], 7;"])
+def test_a_read_is_stale_only_if_its_own_bytes_changed(write):
+    assert second_look(write=write) == (7, [])
+
+
+def test_the_sms_own_store_in_flight_is_not_stale():
+    assert second_look(between="st.global.u32 [%data+4], 9;") == (9, [])
+
+
+def test_a_spin_on_a_stale_line_stops_and_names_the_store():
+    look = "SPIN: ld.global.ca.u32 %r1, [%data+4]; setp.eq.u32 %p0, %r1, 7; @%p0 bra SPIN;"
+    with pytest.raises(
+        ptxsim.LaunchError, match=r"old copy of data\[1\].*store on line.*ptxas may"
+    ) as caught:
+        second_look(look=look)
+    assert [finding.kind for finding in caught.value.report.findings] == ["hang", "stale-read"]
