@@ -3,19 +3,23 @@
 In a fragment, lane l holds two neighbouring elements of row l // 4.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ptxsim.functional.forms import lowering
-from ptxsim.functional.lanes import LANE, spread
+from ptxsim.functional.lanes import LANE, WARP_SIZE
 from ptxsim.functional.meetings import Align
-from ptxsim.functional.memory_ops import Load
-from ptxsim.functional.operands import Derived
-from ptxsim.functional.ops import Op
+from ptxsim.functional.memory_ops import Load, Store
+from ptxsim.functional.operands import Derived, Source, Sources, Targets, join
+from ptxsim.functional.ops import Compute, Op
 from ptxsim.functional.site import Site
+from ptxsim.functional.tensor.fragments import across_lanes
 from ptxsim.ptx.syntax import Operand
 from ptxsim.ptx.types import B32, Array
 
 _ROW_BYTES = 16
+_CHOICES: dict[str, Any] = {"count": "x1 x2 x4", "space": "shared shared::cta", "cost": "memory"}
 
 
 def aligned(site: Site, *ops: Op) -> list[Op]:
@@ -23,29 +27,56 @@ def aligned(site: Site, *ops: Op) -> list[Op]:
     return [Align(site.costing("none"), site.origin.instruction), *ops]
 
 
-@lowering(
-    "ldmatrix.sync.aligned.m8n8.count{.trans}{.space}.b16 d, [a]",
-    count="x1 x2 x4",
-    space="shared shared::cta",
-    cost="memory",
-    since=75,
-)
+def _row_addresses(site: Site, operand: Operand) -> tuple[str, Source]:
+    """Lane 8m + r gives the address of row r of matrix m. Spare lanes are made to repeat those."""
+    space, given = site.address(operand, site.form.space)
+    givers = LANE % (8 * _count(site))
+    return space, Derived(lambda at: at if at.shape[-1] == 1 else at.take(givers, axis=-1), given)
+
+
+def _count(site: Site) -> int:
+    return int(site.form.count[1:])
+
+
+def _matrices(words: Array, *, transposed: bool | None) -> Array:
+    """What the lanes hold, in their order, as [warps, matrices, 8, 8]."""
+    matrices = np.ascontiguousarray(words).view(np.uint16).reshape(len(words), -1, 8, 8)
+    return matrices.mT if transposed else matrices
+
+
+def _fragment(matrix: Array) -> Array:
+    return matrix.reshape(-1, 64).view(np.uint32)
+
+
+@lowering("ldmatrix.sync.aligned.m8n8.count{.trans}{.space}.b16 d, [a]", since=75, **_CHOICES)
 def ldmatrix(site: Site, d: Operand, a: Operand) -> list[Op]:
-    """Lane 8m + r gives the address of row r of matrix m."""
-    count = int(site.form.count[1:])
-    space, given = site.address(a, site.form.space)
+    count = _count(site)
 
-    def rows_only(address: Array) -> Array:
-        """The other lanes may hold anything, so they repeat the addresses that count."""
-        return address if address.shape[-1] == 1 else address.take(LANE % (8 * count), axis=-1)
+    @across_lanes
+    def fragments(rows: list[Array]) -> list[Array]:
+        matrices = _matrices(rows[0], transposed=site.form.trans)
+        return [_fragment(matrices[:, m]) for m in range(count)]
 
-    def fragments(rows: Array) -> list[Array]:
-        matrices = spread(rows, len(rows) if rows.ndim == 2 else 1).view(np.uint16).reshape(-1, 4, 8, 8)
-        if site.form.trans:
-            matrices = matrices.swapaxes(2, 3)
-        return [matrices[:, m].reshape(-1, 64).view(np.uint32) for m in range(count)]
+    target = site.targets(d, B32, count)
+    load = Load(site.origin, *_row_addresses(site, a), _ROW_BYTES, target, lambda raw: fragments([raw]))
+    return aligned(site, load)
 
-    address = Derived(rows_only, given)
-    return aligned(
-        site, Load(site.origin, space, address, _ROW_BYTES, site.targets(d, B32, count), fragments)
-    )
+
+@lowering("stmatrix.sync.aligned.m8n8.count{.trans}{.space}.b16 [a], r", since=90, **_CHOICES)
+def stmatrix(site: Site, a: Operand, r: Operand) -> list[Op]:
+    count = _count(site)
+
+    @across_lanes
+    def rows(registers: list[Array]) -> list[Array]:
+        matrices = _matrices(np.stack(registers * (4 // count), axis=1), transposed=site.form.trans)
+        return [join(matrices.reshape(-1, WARP_SIZE, 8))]
+
+    data = Derived(lambda registers: rows(registers)[0], site.sources(r, B32, count))
+    return aligned(site, Store(site.origin, *_row_addresses(site, a), _ROW_BYTES, data=[data]))
+
+
+@lowering("movmatrix.sync.aligned.m8n8.trans.b16 d, a", cost="shuffle", since=75)
+def movmatrix(site: Site, d: Operand, a: Operand) -> list[Op]:
+    transpose = across_lanes(lambda registers: [_fragment(_matrices(registers[0], transposed=True))])
+    source, target = Sources([site.source(a, B32)]), Targets([site.target(d, B32)])
+    return aligned(site, Compute(site.origin, transpose, [source], target))

@@ -1,15 +1,26 @@
 """Turns the registers of warps into matrices, and back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ptxsim.functional.lanes import WARP_SIZE
+from ptxsim.functional.lanes import WARP_SIZE, spread
 from ptxsim.functional.rounding import bits_of
 from ptxsim.functional.tensor.layouts import Layout, per_register
 from ptxsim.ptx.types import B32, Array, Type
 
 _TF32_BITS = 0xFFFFE000
+
+
+def across_lanes(function: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
+    """Adapt a function of lists of registers that are all [warps, 32] to values of any shape."""
+
+    def adapted(*operands: list[Array]) -> list[Array]:
+        warps = max((len(r) for registers in operands for r in registers if r.ndim == 2), default=1)
+        results = function(*([spread(r, warps) for r in registers] for registers in operands))
+        return results if warps > 1 else [result[0] for result in results]
+
+    return adapted
 
 
 class Fragment:
@@ -24,13 +35,11 @@ class Fragment:
         self._cells = np.ravel_multi_index(layout, self._shape).ravel()
         self._holders = np.unique(self._cells, return_index=True)[1]  # the first, where there are copies
 
-    def matrices(self, registers: Sequence[Array], warps: int) -> Array:
+    def matrices(self, registers: Sequence[Array]) -> Array:
         """As [warps, rows, columns]."""
-        words = np.empty((warps, WARP_SIZE, self.count), self.register_type.raw.dtype)
-        for index, register in enumerate(registers):
-            words[..., index] = bits_of(register)
-        elements = self._elements(words.reshape(warps, -1))
-        return elements.take(self._holders, axis=1).reshape(warps, *self._shape)
+        words = bits_of(np.stack(registers, axis=-1))
+        elements = self._elements(words.reshape(len(words), -1))
+        return elements.take(self._holders, axis=1).reshape(-1, *self._shape)
 
     def registers(self, matrices: Array) -> list[Array]:
         elements = matrices.reshape(-1, len(self._holders)).take(self._cells, axis=1)
