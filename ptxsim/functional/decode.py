@@ -7,6 +7,7 @@ from ptxsim.functional.blocks import Block, arrange
 from ptxsim.functional.calls import Call, Routine, signature_problem
 from ptxsim.functional.control import FallThrough, Terminator
 from ptxsim.functional.frame import Frame
+from ptxsim.functional.fusion import fuse
 from ptxsim.functional.image import Image
 from ptxsim.functional.meetings import Align
 from ptxsim.functional.ops import Op, Origin
@@ -46,6 +47,7 @@ def try_decode(image: Image, kernel: Function, machine: Machine) -> tuple[Progra
         for routine in waiting:
             frame = Frame(program, routine)
             _form_blocks(frame, _decode_statements(frame, names, problems))
+            fuse(program, routine.entry)
             bodies[routine] = arrange(routine.entry)
         if any(not isinstance(call.callee, Routine) for call in program.calls):
             for function, address in image.pointed_to.items():

@@ -22,7 +22,8 @@ _MODIFIER_SINCE = {word: sm for sm, words in _FIRST_ARCHITECTURE.items() for wor
 
 
 @lru_cache(maxsize=4096)
-def _candidates(name: str) -> list[tuple[Declaration, Form, int]]:
+def candidates(name: str) -> list[tuple[Declaration, Form, int]]:
+    """The declarations that a name fits, each with its form and its first architecture."""
     opcode, *modifiers = name.split(".")
     found = []
     for declaration in DECLARATIONS.get(opcode, []):
@@ -34,15 +35,15 @@ def _candidates(name: str) -> list[tuple[Declaration, Form, int]]:
 
 def select(instruction: Instruction, gpu: str, architecture: int) -> tuple[Declaration, Form]:
     name = instruction.name
-    candidates = _candidates(name)
-    if not candidates:
+    fitting = candidates(name)
+    if not fitting:
         raise BadStatement(_why_undeclared(name))
-    for declaration, form, since in candidates:
+    for declaration, form, since in fitting:
         if declaration.admits(instruction.operands):
             if since > architecture:
                 raise BadStatement(f"{name} needs sm_{since}, and the {gpu} is sm_{architecture}")
             return declaration, form
-    shapes = (", ".join(_shown(spec) for spec in found.operands) or "none" for found, *_ in candidates)
+    shapes = (", ".join(_shown(spec) for spec in found.operands) or "none" for found, *_ in fitting)
     expected = " or ".join(dict.fromkeys(shapes))
     raise BadStatement(f"wrong operands for {name}: it takes {expected}, and has {len(instruction.operands)}")
 
