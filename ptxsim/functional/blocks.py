@@ -3,29 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from ptxsim.functional.batch import Batch
 from ptxsim.functional.control import Terminator
+from ptxsim.functional.memory_ops import Load
 from ptxsim.functional.ops import Op
-from ptxsim.ptx.flow import Loop, components, convergent_order, propagate
+from ptxsim.ptx.flow import Loop, convergent_order, propagate
 
 # Turns of a loop, with no lane leaving it, after which its lanes let others run.
 _PATIENCE_WHEN_POLLING = 3
 _PATIENCE_OTHERWISE = 2048
 
 
+def _step_back(live: set[int], op: Op) -> None:
+    """Turn the registers that are live after an op into those that are live before it."""
+    if not op.guard:
+        live -= op.writes
+    live |= op.reads
+
+
 class Plan:
     """Ops to run in a row, each with the registers that die at it."""
 
     def __init__(self, ops: Sequence[Op], live_after: set[int]) -> None:
+        self._live_after = live_after
         self._steps: list[tuple[Op, tuple[int, ...]]] = []
-        self.most_live = live = live_after
-        for op in reversed(ops):
+        self.live_before = live = set(live_after)
+        self._fullest = len(live), len(ops)  # the most registers that are live, and before which op
+        for index, op in reversed(list(enumerate(ops))):
             self._steps.append((op, tuple((op.reads | op.writes) - live)))
-            live = op.live_before(live)
-            self.most_live = max(self.most_live, live, key=len)
+            _step_back(live, op)
+            self._fullest = max(self._fullest, (len(live), index))
         self._steps.reverse()
-        self.live_before = live
+
+    @cached_property
+    def most_live(self) -> set[int]:
+        live = set(self._live_after)
+        for op, _ in reversed(self._steps[self._fullest[1] :]):
+            _step_back(live, op)
+        return live
 
     def run(self, batch: Batch) -> None:
         for op, dying in self._steps:
@@ -58,48 +75,60 @@ def arrange(entry: Block) -> list[Block]:
     """Analyse the blocks of one function, and return them in the order in which they run."""
     blocks, loops = convergent_order(entry, Block.successors)
     _find_live_registers(blocks)
-    for loop in loops:
-        _close_loop(loop, blocks, loops)
-    return blocks
+    place = {block: index for index, block in enumerate(blocks)}
+    turns = {loop.head: _close_loop(loop, max(loop.body, key=place.__getitem__)) for loop in loops}
+    twins: dict[Block, list[Block]] = {}  # by the block that they follow, from the inside out
+    for loop in reversed(loops):
+        turn = turns[loop.head]
+        turn.loop = loop.body + [turns[block] for block in loop.body if turns.get(block, block) is not block]
+        turn.patience = _patience(loop.body)
+        if turn is not loop.head:
+            twins.setdefault(max(loop.body, key=place.__getitem__), []).append(turn)
+    return [each for block in blocks for each in (block, *twins.get(block, []))]
 
 
 def _find_live_registers(blocks: list[Block]) -> None:
-    reads = {block: Plan(block.ops, set()).live_before for block in blocks}
+    reads = {block: set[int]() for block in blocks}
     kills = {block: set[int]().union(*(op.writes for op in block.ops if not op.guard)) for block in blocks}
+    for block in blocks:
+        for op in reversed(block.ops):
+            _step_back(reads[block], op)
     live_after = propagate(blocks[::-1], Block.successors, lambda b, live: live - kills[b] | reads[b])
     for block in blocks:
-        block.live_after = live = live_after[block]
-        block.plan = Plan(block.ops, live)
+        block.live_after = live_after[block]
+        block.plan = Plan(block.ops, block.live_after)
         block.instructions = sum(op.is_counted for op in block.ops)
+        live = set(block.live_after)
         for op in reversed(block.ops):
             op.is_wanted = not live.isdisjoint(op.writes)
-            live = op.live_before(live)
+            _step_back(live, op)
 
 
-def _close_loop(loop: Loop[Block], blocks: list[Block], loops: list[Loop[Block]]) -> None:
-    """Make the lanes of a loop finish each turn together.
+def _close_loop(loop: Loop[Block], last: Block) -> Block:
+    """Make the lanes of a loop finish each turn together, and return the block that starts a new one.
 
     If lanes can jump back to the head from the middle of the body, they would run ahead of the
     rest. So those jumps go to a twin of the head that is ranked after the body.
     """
-    head = turn = loop.head
-    last = max(map(blocks.index, loop.body))
-    returning = [block for block in loop.body if head in block.successors()]
-    if returning != [blocks[last]]:
-        turn = Block()
-        vars(turn).update(vars(head))
-        blocks.insert(last + 1, turn)
-        for block in returning:
-            block.terminator.redirect(head, turn)
-        for around in loops:
-            if head in around.body:
-                around.body.append(turn)
-    turn.loop = loop.body
-    ops = [op for block in loop.body for op in block.ops]
-    deciding = steering_ops(ops, [block.terminator for block in loop.body])
-    if any(op.is_served or op.polls for op in deciding):
-        polls = any(op.polls for op in ops if op.is_wanted or not op.is_served)
-        turn.patience = _PATIENCE_WHEN_POLLING if polls else _PATIENCE_OTHERWISE
+    returning = [block for block in loop.body if loop.head in block.successors()]
+    if returning == [last]:
+        return loop.head
+    twin = Block()
+    vars(twin).update(vars(loop.head))
+    for block in returning:
+        block.terminator.redirect(loop.head, twin)
+    return twin
+
+
+def _patience(body: list[Block]) -> int:
+    ops = [op for block in body for op in block.ops]
+    deciding = steering_ops(ops, [block.terminator for block in body])
+    if any(isinstance(op, Load) and op.space == "local" for op in deciding):
+        deciding = set(ops)  # any value may have come by way of local memory
+    if not any(op.is_served or op.polls for op in deciding):
+        return 0
+    polls = any(op.polls for op in ops if op.is_wanted or not op.is_served)
+    return _PATIENCE_WHEN_POLLING if polls else _PATIENCE_OTHERWISE
 
 
 def steering_ops(ops: Sequence[Op], ends: Sequence[Op]) -> set[Op]:
@@ -108,5 +137,10 @@ def steering_ops(ops: Sequence[Op], ends: Sequence[Op]) -> set[Op]:
     for op in ops:
         for register in op.writes:
             writers.setdefault(register, []).append(op)
-    parts = components(ends, lambda op: [w for r in op.reads for w in writers.get(r, [])])
-    return {op for part in parts for op in part}
+    steering, pending = set(ends), list(ends)
+    while pending:
+        for register in pending.pop().reads:
+            found = [op for op in writers.pop(register, []) if op not in steering]
+            steering.update(found)
+            pending += found
+    return steering

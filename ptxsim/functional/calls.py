@@ -10,7 +10,7 @@ import numpy as np
 
 from ptxsim.functional.batch import Batch, Move
 from ptxsim.functional.control import Terminator, group_by
-from ptxsim.functional.lanes import spread, to_flags
+from ptxsim.functional.lanes import WARP_SIZE, spread, to_flags
 from ptxsim.functional.memory import BYTE
 from ptxsim.functional.operands import Sink, Source, Sources, Target, Targets, split
 from ptxsim.functional.ops import Origin
@@ -49,14 +49,14 @@ class InFrame(Parcel):
     """A .param variable."""
 
     def __init__(self, offset: int, size: int) -> None:
-        self._span = np.arange(offset, offset + size)
+        self.offset = offset
         self.size = size
 
     def _places(self, batch: Batch) -> Array:
         stack = batch.wave.stack
-        threads = batch.slots[:, None] * 32 + np.arange(32)
-        places: Array = (threads * stack.stride + stack.frame[batch.slots])[..., None] + self._span
-        return places
+        threads = batch.slots[:, None] * WARP_SIZE + np.arange(WARP_SIZE)
+        places: Array = (threads * stack.stride + stack.frame[batch.slots])[..., None]
+        return places + np.arange(self.offset, self.offset + self.size)
 
     def read(self, batch: Batch) -> Array:
         return batch.wave.stack.memory.data.take(self._places(batch), mode="clip")
@@ -65,6 +65,19 @@ class InFrame(Parcel):
         active = batch.narrowed(only)
         chosen = ... if active is None else active
         batch.wave.stack.memory.data[self._places(batch)[chosen]] = value[chosen]
+
+
+class Discarded(Parcel):
+    """The result `_`."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def read(self, batch: Batch) -> Array:
+        return np.zeros((batch.size, WARP_SIZE, self.size), BYTE)
+
+    def write(self, batch: Batch, value: Array, only: Array | None) -> None:
+        pass
 
 
 @dataclass(eq=False)

@@ -5,6 +5,7 @@ from ptxsim.functional.calls import InFrame, InRegisters, Parcel, Routine
 from ptxsim.functional.image import Layout
 from ptxsim.functional.operands import Register
 from ptxsim.functional.program import Program
+from ptxsim.functional.stack import MAX_LOCAL_BYTES
 from ptxsim.ptx.symbols import variables_in
 from ptxsim.ptx.syntax import Label, Scope, Variable
 from ptxsim.ptx.types import B64, Type
@@ -21,6 +22,9 @@ class Frame:
         formals = [] if function.is_kernel else function.results + function.parameters
         self.layout = Layout(variable for variable in formals if variable.space == "param")
         self._lay_out_call_parameters(function.body or Scope([]))
+        if self.layout.size > MAX_LOCAL_BYTES:
+            problem = f"{function.name} has more than the limit of {MAX_LOCAL_BYTES >> 10} KiB of parameters"
+            raise program.module.error(function.line, problem)
         # Last, so that running off the end of one is a fault.
         for variable in variables_in(function.body):
             if variable.space == "local":
@@ -48,6 +52,8 @@ class Frame:
         return self.labels.setdefault(label, Block())
 
     def register(self, variable: Variable | None, name: str, part: int, held: Type) -> int:
+        if variable and variable.copies:
+            name = name.removeprefix(variable.name).lstrip("0")  # %r01 is %r1
         key = variable, name, part
         if key not in self._registers:
             self._registers[key] = self.program.new_register(held.raw.dtype)

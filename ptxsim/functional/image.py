@@ -1,16 +1,16 @@
 """A module in device memory: its global and constant variables, and its functions' addresses."""
 
 from collections.abc import Iterable
-from math import prod
 
 import numpy as np
 
+from ptxsim.errors import Error
 from ptxsim.functional.memory import BYTE, CODE_REGION, Buffer, DeviceMemory, region_base
 from ptxsim.functional.stack import aligned
 from ptxsim.ptx.constants import encode, ungrouped
-from ptxsim.ptx.symbols import variables_in
-from ptxsim.ptx.syntax import BadStatement, Function, Module, Operand, Symbol, Variable, Vector
-from ptxsim.ptx.types import Array, DType
+from ptxsim.ptx.symbols import Names, variables_in
+from ptxsim.ptx.syntax import BadStatement, Function, Module, Operand, Single, Symbol, Variable, Vector
+from ptxsim.ptx.types import F32, Array, DType
 
 MAX_CONSTANT_BYTES = 64 << 10
 
@@ -38,15 +38,14 @@ def element_dtype(variable: Variable) -> DType:
 class Image:
     def __init__(self, module: Module, memory: DeviceMemory) -> None:
         self.module = module
+        self.memory = memory
         functions = dict.fromkeys(module.functions.values())
         self._code = {f: region_base(CODE_REGION) + 16 * (i + 1) for i, f in enumerate(functions)}
         self.pointed_to: dict[Function, int] = {}
 
         inner = (variable for function in functions for variable in variables_in(function.body))
         defined = [v for v in (*module.variables.values(), *inner) if not v.is_extern]
-        self.globals: dict[Variable, Buffer] = {
-            v: memory.allocate(v.name, v.size, element_dtype(v)) for v in defined if v.space == "global"
-        }
+        self.globals = {v: self._allocate(v) for v in defined if v.space == "global"}
         self.constant_layout = Layout(v for v in defined if v.space == "const")
         for variable, offset in self.constant_layout.offsets.items():
             if offset + variable.size > MAX_CONSTANT_BYTES:
@@ -54,11 +53,20 @@ class Image:
         self.constants = memory.allocate("constant memory", self.constant_layout.size)
         self.constants.is_constant = True
 
-        for variable in defined:
-            try:
-                self._initialise(variable)
-            except BadStatement as problem:
-                raise module.error(variable.line, f"initialiser of {variable.name}: {problem}") from None
+        names = Names.of_module(module)
+        for variable in module.variables.values():
+            self._initialise(variable, names)
+        for function in functions:
+            if any(variable.initialiser is not None for variable in variables_in(function.body)):
+                for statement, inner_names in names.walk(function):
+                    if isinstance(statement, Variable):
+                        self._initialise(statement, inner_names)
+
+    def _allocate(self, variable: Variable) -> Buffer:
+        try:
+            return self.memory.allocate(variable.name, variable.size, element_dtype(variable))
+        except (Error, MemoryError) as problem:
+            raise self.module.error(variable.line, problem) from None
 
     def place_of(self, variable: Variable) -> tuple[Buffer, int]:
         if variable in self.globals:
@@ -73,32 +81,50 @@ class Image:
         buffer, offset = self.place_of(thing)
         return offset + (buffer.base if generic or thing.space == "global" else 0)
 
-    def _initialise(self, variable: Variable) -> None:
+    def _initialise(self, variable: Variable, names: Names) -> None:
         if variable.initialiser is None:
             return
         buffer, offset = self.place_of(variable)
-        cells = buffer.data[offset : offset + variable.size].reshape(-1, variable.type.size)
         shape = variable.dimensions + [variable.vector] * (variable.vector > 1)
-        self._fill(cells, shape, variable.initialiser, variable)
+        cells = buffer.data[offset : offset + variable.size].reshape(*shape, variable.type.size)
+        try:
+            self._fill(cells, variable.initialiser, variable, names)
+        except BadStatement as problem:
+            raise self.module.error(variable.line, f"initialiser of {variable.name}: {problem}") from None
 
-    def _fill(self, cells: Array, shape: list[int], value: Operand, variable: Variable) -> None:
+    def _fill(self, cells: Array, value: Operand, variable: Variable, names: Names) -> None:
+        """The last axis of `cells` is the bytes of one element."""
+        if isinstance(value, Vector) != (cells.ndim > 1):
+            raise BadStatement("the braces do not match the variable's dimensions")
         items = value.items if isinstance(value, Vector) else [value]
-        is_nested = any(isinstance(item, Vector) for item in items)
-        if len(items) > (shape[0] if is_nested and shape else len(cells)) or (is_nested and not shape):
+        if cells.ndim > 1 and len(items) > len(cells):
             raise BadStatement("more values than the variable holds")
-        if is_nested:
-            for row, item in zip(cells.reshape(shape[0], prod(shape[1:]), -1), items, strict=False):
-                self._fill(row, shape[1:], item, variable)
+        if cells.ndim > 2:
+            for row, item in zip(cells, items, strict=False):
+                self._fill(row, item, variable, names)
             return
-        bits = (encode(self._resolved(ungrouped(item)), variable.type) for item in items)
-        data = b"".join(value.to_bytes(variable.type.size, "little") for value in bits)
+        size = variable.type.size
+        mask = (1 << 8 * size) - 1
+        data = b"".join((self._bits(item, variable, names) & mask).to_bytes(size, "little") for item in items)
         cells.reshape(-1)[: len(data)] = np.frombuffer(data, BYTE)
 
-    def _resolved(self, value: Operand) -> Operand:
-        if not isinstance(value, Symbol):
+    def _bits(self, value: Operand, variable: Variable, names: Names) -> int:
+        type_ = variable.type
+        if isinstance(value, int) and not type_.is_float:
             return value
-        thing = self.module.variables.get(value.name) or self.module.functions.get(value.name)
-        if thing is None:
-            raise BadStatement(f"{value.name} is not declared")
-        address = self.address_of(thing, value.generic) + value.offset
-        return address if value.byte is None else address >> 8 * value.byte & 0xFF
+        match value := ungrouped(value):
+            case Vector():
+                raise BadStatement("the braces do not match the variable's dimensions")
+            case Single(bits) if type_.kind == "b":
+                return bits
+            case float() if type_.name == "b32":
+                return encode(value, F32)
+            case Symbol(name, offset, "", generic, byte):
+                thing = names.find(name)
+                if not isinstance(thing, Variable | Function):
+                    raise BadStatement(f"{name} is not a variable or a function that is declared")
+                if type_.is_float or (byte is None and type_.size < 4):
+                    raise BadStatement(f"an address cannot be a {type_}")
+                address = self.address_of(thing, generic) + offset
+                return address if byte is None else address >> 8 * byte & 0xFF
+        return encode(value, type_)

@@ -10,7 +10,8 @@ from typing import Any
 from ptxsim.functional.blocks import Block
 from ptxsim.functional.calls import Call, Routine
 from ptxsim.functional.image import Image, Layout
-from ptxsim.functional.special import DYNAMIC_SHARED_START, WIDE
+from ptxsim.functional.memory import Buffer
+from ptxsim.functional.special import DYNAMIC_SHARED_START, GRID_WORKSPACE, WIDE
 from ptxsim.functional.stack import aligned
 from ptxsim.ptx.syntax import Function
 from ptxsim.ptx.types import B32, B64, DType
@@ -39,6 +40,7 @@ class Program:
         self.dynamic_shared_alignment = 16
         self.registers: list[DType] = []
         self.specials: dict[str, int] = {}
+        self.grid_workspace: Buffer | None = None
         self.blocks: list[Block] = []  # by rank
         self.calls: list[Call] = []
         self.routines: dict[Function, Routine] = {}
@@ -56,6 +58,8 @@ class Program:
     def special(self, name: str) -> int:
         if name not in self.specials:
             self.specials[name] = self.new_register((B64 if name in WIDE else B32).dtype)
+        if name in GRID_WORKSPACE and not self.grid_workspace:
+            self.grid_workspace = self.image.memory.allocate("the grid's barrier", 8, B32.dtype)
         return self.specials[name]
 
     @property

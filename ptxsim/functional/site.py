@@ -37,7 +37,7 @@ from ptxsim.ptx.syntax import (
     Variable,
     Vector,
 )
-from ptxsim.ptx.types import B32, B64, PRED, TYPES, U32, U64, Type
+from ptxsim.ptx.types import B64, PRED, TYPES, U64, Type
 
 if TYPE_CHECKING:
     from ptxsim.functional.forms import Declaration, Form
@@ -71,7 +71,7 @@ class Site:
         return Register(self.program.new_register(type_.raw.dtype), type_.raw.dtype, type_)
 
     def find(self, operand: Operand, kind: type[Found], what: str) -> Found:
-        if not isinstance(operand, Symbol):
+        if not isinstance(operand, Symbol) or not operand.is_plain:
             raise BadStatement(f"{what} is needed here")
         found = self.names.find(operand.name)
         if not isinstance(found, kind):
@@ -86,6 +86,8 @@ class Site:
             return self._narrowed(self.address(operand, None)[1], type_)
         if not isinstance(operand, Symbol) or operand.prefix == "-":
             raise BadStatement(f"a {type_} register or constant is needed here")
+        if operand.generic or operand.byte is not None:
+            raise BadStatement("generic() and masks belong in initialisers; use cvta here")
         if operand.prefix and type_ is not PRED:
             raise BadStatement("only a predicate can be negated with !")
 
@@ -95,7 +97,8 @@ class Site:
             source = self._narrowed(Constant(self.program.image.address_of(found), U64), type_)
         elif isinstance(found, Variable) and found.space != "reg":
             source = self._narrowed(self.variable_address(found)[1], type_)
-        elif not found and (operand.name in special.FIXED or operand.name in special.PROBED):
+        elif not found and operand.name in special.NAMES:
+            special.check_use(operand.name, type_, self.program.machine)
             source = self.special(operand.name, type_)
         else:
             source = self._register(operand.name, type_, any_kind)
@@ -104,7 +107,7 @@ class Site:
         return _displaced(source, operand.offset, type_)
 
     def target(self, operand: Operand, type_: Type, *, any_kind: bool = False) -> Target:
-        if not isinstance(operand, Symbol) or operand.prefix or operand.offset:
+        if not isinstance(operand, Symbol) or not operand.is_plain:
             raise BadStatement("the destination must be a register")
         return Sink() if operand.name == "_" else self._register(operand.name, type_, any_kind)
 
@@ -129,6 +132,9 @@ class Site:
         return items
 
     def special(self, name: str, type_: Type) -> Source:
+        if name in special.RESERVED_SHARED:
+            start = self.program.static_shared.offset_of(special.RESERVED_REGION)
+            return Constant(start + special.RESERVED_SHARED[name], type_)
         if name in special.FIXED:
             index = self.program.special(name)
             held = self.program.registers[index]
@@ -144,6 +150,10 @@ class Site:
         space = space.partition("::")[0] if space else "generic"
         if isinstance(operand, Element):
             array = self.find(Symbol(operand.array), Variable, "an array")
+            if not array.dimensions or isinstance(ungrouped(operand.index), Element):
+                raise BadStatement(
+                    f"{array.name}[...] needs an array, and a register or constant as its index"
+                )
             space, start = self.address(Address([Symbol(operand.array)]), space)
             stride, index = array.type.size * array.vector, self._integer(operand.index, "s")
             return space, Derived(
@@ -155,6 +165,8 @@ class Site:
         base = ungrouped(operand.items[0])
         found = self.names.find(base.name) if isinstance(base, Symbol) else None
         if isinstance(base, Symbol) and isinstance(found, Variable) and found.space != "reg":
+            if not replace(base, offset=0).is_plain:
+                raise BadStatement("an address is a name or a register, plus a constant")
             if space not in ("generic", found.space):
                 raise BadStatement(f"{found.name} is in .{found.space} memory, not .{space}")
             space, start = self.variable_address(found)
@@ -182,17 +194,18 @@ class Site:
         return "shared", self.special(special.DYNAMIC_SHARED_START, U64)
 
     def _integer(self, operand: Operand, kind: str) -> Source:
-        """An integer of 32 or 64 bits, whichever its register has."""
+        """An integer of whichever size its register has."""
         found = self.names.find(operand.name) if isinstance(operand, Symbol) else None
-        is_short = isinstance(found, Variable) and found.type.bits == U32.bits
-        return self.source(operand, TYPES[f"{kind}{32 if is_short else 64}"])
+        is_register = isinstance(found, Variable) and found.space == "reg"
+        bits = found.type.bits if isinstance(found, Variable) and is_register else 64
+        return self.source(operand, TYPES[f"{kind}{bits if bits in (16, 32) else 64}"])
 
     def _narrowed(self, address: Source, type_: Type) -> Source:
-        if type_.is_float or type_.raw not in (B32, B64):
+        if not _is_integer(type_):
             raise BadStatement(f"an address cannot be a {type_}")
         if isinstance(address, Constant):
             if address.bits >> type_.bits:
-                raise BadStatement(f"this address needs 64 bits, not a {type_}")
+                raise BadStatement(f"this address does not fit in a {type_}")
             return Constant(address.bits, type_)
         return Derived(lambda value: value.astype(type_.dtype), address)
 
@@ -208,7 +221,8 @@ class Site:
             raise BadStatement(f"{full_name} is not a single register or an element of a vector")
 
         held = variable.type
-        may_be_wider = self.form.opcode in _TAKE_WIDER_REGISTERS and not held.is_float and type_ is not PRED
+        may_be_wider = self.form.opcode in _TAKE_WIDER_REGISTERS and type_ is not PRED
+        may_be_wider = may_be_wider and (type_.kind == "b" or not held.is_float)
         fits = held.bits == type_.bits or (may_be_wider and type_.bits < held.bits <= 64)
         mixes = held.is_float != type_.is_float and "b" not in (held.kind, type_.kind)
         if not fits or (mixes and not any_kind):
@@ -218,9 +232,15 @@ class Site:
         return Register(self.frame.register(variable, name, part, held), held.raw.dtype, type_)
 
 
+def _is_integer(type_: Type) -> bool:
+    return not type_.is_float and type_.count == 1 and type_.bits in (16, 32, 64)
+
+
 def _displaced(source: Source, offset: int, type_: Type) -> Source:
     if not offset:
         return source
+    if not _is_integer(type_):
+        raise BadStatement(f"an offset cannot be added to a {type_}")
     if isinstance(source, Constant):
         return Constant(encode(source.bits + offset, type_), type_)
     return Derived(np.add, source, Constant(encode(offset, type_), type_))

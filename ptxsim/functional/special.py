@@ -1,17 +1,26 @@
 """Special registers (PTX ISA 10)."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ptxsim.functional.lanes import LANE, LANE_BIT, WARP_SIZE
 from ptxsim.functional.launch import Launch, coordinates
-from ptxsim.ptx.types import Array
+from ptxsim.functional.stack import aligned
+from ptxsim.ptx.syntax import BadStatement, Variable
+from ptxsim.ptx.types import PRED, TYPES, Array, Type
+
+if TYPE_CHECKING:
+    from ptxsim.functional.program import Machine
 
 # Two that PTX does not have: addresses that are known only after decoding.
 DYNAMIC_SHARED_START = "start of dynamic shared memory"
 PARAMETERS_START = "generic address of the kernel's parameters"
+
+_RESERVED_BYTES = 1024
 
 
 class Newcomers:
@@ -33,12 +42,24 @@ class Newcomers:
             return 0
         return coordinates(self._blocks, self.launch.grid)[axis].repeat(len(self.threads))[:, None]
 
+    def allocated_shared(self) -> int:
+        return aligned(self.launch.shared_size, 256 if self.launch.program.machine.architecture < 80 else 128)
+
+    def reserved_shared(self) -> int:
+        return int(self.launch.program.machine.settings["sm.shared_reserved"])
+
+    def grid_workspace(self) -> int:
+        workspace = self.launch.program.grid_workspace
+        return workspace.base if workspace else 0
+
 
 def _vector(name: str, component: Callable[[Newcomers, int], Any]) -> dict[str, Any]:
     parts: dict[str, Any] = {f"{name}.w": lambda _: 0}
     for axis, letter in enumerate("xyz"):
         parts[f"{name}.{letter}"] = lambda new, axis=axis: component(new, axis)
-    return parts
+    return parts | {
+        f"{name}.{colour}": parts[f"{name}.{letter}"] for colour, letter in zip("rgba", "xyzw", strict=True)
+    }
 
 
 # Every block is a cluster of its own.
@@ -64,12 +85,33 @@ FIXED: dict[str, Callable[[Newcomers], Any]] = {
     "%nwarpid": lambda new: new.launch.max_warps,
     "%gridid": lambda _: 1,
     "%dynamic_smem_size": lambda new: new.launch.dynamic_shared,
-    "%total_smem_size": lambda new: new.launch.shared_size + -new.launch.shared_size % 128,
+    "%total_smem_size": Newcomers.allocated_shared,
+    "%aggr_smem_size": lambda new: new.allocated_shared() + new.reserved_shared(),
+    "%reserved_smem_offset_cap": lambda _: _RESERVED_BYTES,
+    "%current_graph_exec": lambda _: 0,
+    **{f"%pm{number}{width}": lambda _: 0 for number in range(8) for width in ("", "_64")},  # undefined
     **{f"%envreg{number}": lambda _: 0 for number in range(32)},
+    "%envreg1": lambda new: new.grid_workspace() >> 32,
+    "%envreg2": lambda new: new.grid_workspace() & 0xFFFFFFFF,
     DYNAMIC_SHARED_START: lambda new: new.launch.shared_size - new.launch.dynamic_shared,
     PARAMETERS_START: lambda new: new.launch.parameters.base,
 }
-WIDE = ("%gridid", PARAMETERS_START)
+WIDE = {"%gridid", "%current_graph_exec", "%clock64", "%globaltimer", PARAMETERS_START}
+WIDE |= {f"%pm{number}_64" for number in range(8)}
+
+# Cooperative groups find the counter of a grid-wide barrier through these two.
+GRID_WORKSPACE = ("%envreg1", "%envreg2")
+
+# They also keep the state of tiles of several warps here. Only a kernel that asks for it gets it.
+RESERVED_REGION = Variable(
+    0, "reserved", "shared", TYPES["b8"], 1, 16, [_RESERVED_BYTES], None, None, False, False
+)
+RESERVED_SHARED = {
+    "%reserved_smem_offset_begin": 0,
+    "%reserved_smem_offset_0": 0,
+    "%reserved_smem_offset_1": _RESERVED_BYTES // 2,
+    "%reserved_smem_offset_end": _RESERVED_BYTES,
+}
 
 # Those that depend on time or placement: the quantity to probe for, and how far to shift it right.
 PROBED = {
@@ -82,6 +124,20 @@ PROBED = {
     "%smid": ("sm", 0),
     "%warpid": ("warp", 0),
 }
+NAMES = {*FIXED, *RESERVED_SHARED, *PROBED}
+_FIRST_ARCHITECTURE = {"cluster": 90, "aggr_smem": 90, "reserved_smem": 80}  # by a part of the name
+
+
+def check_use(name: str, type_: Type, machine: Machine) -> None:
+    for part, since in _FIRST_ARCHITECTURE.items():
+        if part in name and machine.architecture < since:
+            raise BadStatement(
+                f"{name} needs sm_{since}, and the {machine.name} is sm_{machine.architecture}"
+            )
+    own = PRED if name == "%is_explicit_cluster" else TYPES["u64" if name in WIDE else "u32"]
+    was_narrower = name == "%gridid" or name.partition(".")[0] in ("%tid", "%ntid", "%ctaid", "%nctaid")
+    if type_.is_float or not (type_.bits == own.bits or (was_narrower and 16 <= type_.bits < own.bits)):
+        raise BadStatement(f"{name} is a {own} register, where a {type_} is needed")
 
 
 def fixed_value(name: str, newcomers: Newcomers) -> Array:

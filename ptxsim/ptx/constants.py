@@ -1,4 +1,8 @@
-"""Constant expressions (PTX ISA 4.5), and the bits that a constant has in a given type."""
+"""Constant expressions (PTX ISA 4.5), and the bits that a constant has in a given type.
+
+Where ptxas and the manual differ, this follows ptxas: a remainder is unsigned, a shift's count wraps
+at 64, and `?:` leaves its choice's type alone.
+"""
 
 import operator
 import struct
@@ -38,24 +42,24 @@ _ON_INTEGERS: dict[str, _Operation] = _ON_FLOATS | {
     "&": operator.and_,
     "|": operator.or_,
     "^": operator.xor,
-    "<<": lambda a, b: a << min(b & _WORD, 64),
-    ">>": lambda a, b: a >> min(b & _WORD, 64),
+    "<<": lambda a, b: a << b % 64,
+    ">>": lambda a, b: a >> b % 64,
 }
 
 
 def literal(text: str) -> int | float | Single:
     marker = text[:2].lower()
-    if marker == "0f":
-        return Single(int(text[2:], 16))
-    if marker == "0d":
-        return float(struct.unpack(">d", bytes.fromhex(text[2:]))[0])
     digits = text.removesuffix("U")
-    if marker not in ("0x", "0b") and not digits.isdigit():
-        return float(text)
     try:
+        if marker == "0f":
+            return Single(int(text[2:], 16))
+        if marker == "0d":
+            return float(struct.unpack(">d", bytes.fromhex(text[2:]))[0])
+        if marker not in ("0x", "0b") and not digits.isdigit():
+            return float(text)
         value = int(digits, 8 if digits.isdigit() and digits[0] == "0" else 0)
-    except ValueError:
-        raise BadStatement(f"{text[:40]} is not a valid integer") from None
+    except (ValueError, struct.error):
+        raise BadStatement(f"{text[:40]} is not a valid number") from None
     if value > _WORD:
         raise BadStatement(f"{text[:40]} does not fit in 64 bits")
     return Unsigned(value) if value >> 63 or digits != text else value
@@ -94,7 +98,7 @@ def prefixed(sign: str, operand: Operand) -> Operand:
 
 def _combined(sign: str, a: Operand, b: Operand) -> Operand:
     a, b = ungrouped(a), ungrouped(b)
-    if isinstance(b, Symbol) and sign == "|":
+    if isinstance(a, Symbol) and isinstance(b, Symbol) and sign == "|":
         return Pair(a, b)
     if isinstance(a, Symbol) and isinstance(b, int) and sign in ("+", "-"):
         return replace(a, offset=_ON_INTEGERS[sign](a.offset, _wrapped(b, False)))
@@ -109,7 +113,7 @@ def _combined(sign: str, a: Operand, b: Operand) -> Operand:
             raise BadStatement(f"'{sign}' needs integers")
         return float(_ON_FLOATS[sign](a, b))
     is_shift = sign in ("<<", ">>")
-    unsigned = isinstance(a, Unsigned) or (isinstance(b, Unsigned) and not is_shift)
+    unsigned = sign == "%" or isinstance(a, Unsigned) or (isinstance(b, Unsigned) and not is_shift)
     a, b = _wrapped(a, unsigned), _wrapped(b, unsigned)
     if sign in _TESTS:
         return int(_TESTS[sign](a, b))
@@ -118,6 +122,8 @@ def _combined(sign: str, a: Operand, b: Operand) -> Operand:
 
 def chain(operands: list[Operand], signs: list[str]) -> Operand:
     """Evaluate `operands[0] signs[0] operands[1] ...` with C's precedence."""
+    if isinstance(operands[0], Symbol) and signs[0] == "+" and not isinstance(operands[1], Symbol):
+        return _combined("+", operands[0], chain(operands[1:], signs[1:]))  # all the rest is the offset
     values, waiting = [operands[0]], list[str]()
 
     def reduce_down_to(level: int) -> None:
@@ -134,11 +140,7 @@ def chain(operands: list[Operand], signs: list[str]) -> Operand:
 
 
 def conditional(test: Operand, if_true: Operand, if_false: Operand) -> Operand:
-    options = ungrouped(if_true), ungrouped(if_false)
-    chosen = options[0 if integer(test) else 1]
-    if any(isinstance(option, Unsigned) for option in options):
-        return _wrapped(integer(chosen), True)
-    return chosen
+    return ungrouped(if_true if integer(test) else if_false)
 
 
 def applied(function: str, argument: Operand) -> Operand:
@@ -161,10 +163,8 @@ def encode(value: Operand, type_: Type) -> int:
             return int(value != 0)
         case int() if not type_.is_float:
             return value & (1 << type_.bits) - 1
-        case Single(bits) if type_.name in ("f32", "b32"):
-            return bits
-        case Single(bits) if type_ is F64:
-            return encode(float(np.uint32(bits).view(np.float32)), F64)
+        case Single(bits) if type_.name in ("f32", "b32", "f64"):
+            return bits  # ptxas does not convert, even to .f64
         case float() if type_.name in ("f64", "b64"):
             return int(np.float64(value).view(np.uint64))
         case float() if type_ is F32:

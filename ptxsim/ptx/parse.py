@@ -1,13 +1,16 @@
 """Reads PTX files and text, and explains what is wrong with those that do not parse."""
 
+import gc
 import re
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
-from lark import Lark, UnexpectedInput, UnexpectedToken
+from lark import Lark, Token, UnexpectedInput, UnexpectedToken
 
 from ptxsim.errors import PtxError
 from ptxsim.ptx.syntax import BadStatement, Module
@@ -16,7 +19,8 @@ from ptxsim.ptx.tree_builder import TreeBuilder
 MAX_BYTES = 64 << 20
 MAX_NESTING = 200
 
-_PROSE = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"', re.DOTALL)
+_COMMENT_OR_STRING = re.compile(r'//[^\n]*+|/\*.*?(?:\*/|\Z)|"(?:\\[^\n]|[^"\\\n])*+"?', re.DOTALL)
+_STRING = re.compile(r'"(?:\\.|[^"\\\n])*+"?')
 _NESTING_STEP = bytes(1 if c in b"{([" else 255 if c in b"})]" else 0 for c in range(256))
 _builder = TreeBuilder()
 _builder_lock = threading.Lock()
@@ -43,18 +47,44 @@ def parse_file(path: str | PathLike[str]) -> Module:
 def parse(text: str, path: str = "<source>") -> Module:
     _check_size(len(text), path)
     module = Module(path, re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff").rstrip("\0\r\n")))
-    _check_outline(module)
-    with _builder_lock:
+    if "\0" in module.text:
+        raise PtxError(f"{path}: a binary or UTF-16 file, not PTX text in ASCII or UTF-8")
+    code = _without_comments(module)
+    _check_outline(module, code)
+    with _builder_lock, without_garbage_collection():
         _builder.begin(module)
-        session = _parser().parse_interactive(module.text)
         try:
-            session.resume_parse()
-        except UnexpectedInput as error:
-            raise _syntax_error(module, error) from None
-        except BadStatement as problem:
-            assert session.lexer_thread.state
-            raise module.error(session.lexer_thread.state.line_ctr.line, problem) from None
+            _run_parser(module, code)
+        finally:
+            _builder.begin(Module("", ""))
     return module
+
+
+def _run_parser(module: Module, code: str) -> None:
+    session = _parser().parse_interactive(code)
+    taken = ahead = Token("", "", line=1, end_line=1)  # a rule is built when the token after it is seen
+    try:
+        for token in session.iter_parse():
+            taken, ahead = ahead, token
+        taken = ahead
+        session.feed_eof()
+    except UnexpectedInput as error:
+        before = taken if getattr(error, "token", None) is ahead else ahead
+        raise _syntax_error(module, code, error, before.end_line or 1) from None
+    except BadStatement as problem:
+        raise module.error(taken.end_line or 1, problem) from None
+
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """For work that makes millions of small objects that stay alive: scanning them is a waste of time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _check_size(size: int, path: str) -> None:
@@ -62,17 +92,28 @@ def _check_size(size: int, path: str) -> None:
         raise PtxError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB of PTX")
 
 
-def _check_outline(module: Module) -> None:
+def _without_comments(module: Module) -> str:
+    """The text with each line in its place."""
+
+    def blank(match: re.Match[str]) -> str:
+        text = match[0]
+        if text.startswith("/*") and not text.endswith("*/", 2):
+            line = module.text.count("\n", 0, match.start()) + 1
+            raise module.error(line, "a comment starts here and never ends")
+        return text if text[0] == '"' else "\n" * text.count("\n") or " "
+
+    return _COMMENT_OR_STRING.sub(blank, module.text)
+
+
+def _check_outline(module: Module, code: str) -> None:
     """Refuse, faster than a parse would, what is plainly not PTX or is nested too deep."""
-    if "\0" in module.text:
-        raise PtxError(f"{module.path}: a binary or UTF-16 file, not PTX text in ASCII or UTF-8")
-    code = _PROSE.sub(lambda prose: "\n" * prose[0].count("\n"), module.text)
-    first = re.search(r"\S+", code)
+    code = _STRING.sub('""', code)
+    first = re.search(r"^[^\S\n]*+([^\s#]\S{0,29})", code, re.MULTILINE)
     if not first:
         raise PtxError(f"{module.path}: the file is empty, or holds only comments")
-    if first[0] != ".version":
+    if not first[1].startswith(".version"):
         line = code.count("\n", 0, first.start()) + 1
-        raise module.error(line, f"PTX starts with .version, not with {first[0][:30]!r}")
+        raise module.error(line, f"PTX starts with .version, not with {first[1]!r}")
     steps = code.encode("ascii", errors="replace").translate(_NESTING_STEP)
     too_deep = np.frombuffer(steps, np.int8).cumsum(dtype=np.int32) > MAX_NESTING
     if too_deep.any():
@@ -80,18 +121,16 @@ def _check_outline(module: Module) -> None:
         raise module.error(line, f"nested deeper than the limit of {MAX_NESTING}")
 
 
-def _syntax_error(module: Module, error: UnexpectedInput) -> PtxError:
+def _syntax_error(module: Module, code: str, error: UnexpectedInput, line_before: int) -> PtxError:
     if isinstance(error, UnexpectedToken) and error.token.type == "$END":
         return module.error(len(module.lines), "the file ends too soon; is it truncated?")
     line = error.line
-    found = module.lines[line - 1][error.column - 1 :].split()[0][:30]
+    found = code[error.pos_in_stream :][:30].split()[0]
     problem = f"syntax error at {found!r}"
-    if isinstance(error, UnexpectedToken):
-        previous = error.token_history[-1] if error.token_history else None
-        if previous and previous.line < line and "SEMICOLON" in error.expected:
-            line, problem = previous.line, f"syntax error: ';' or ',' is missing before {found!r}"
-    if found.startswith("/*"):
-        problem = "a comment starts here and never ends"
+    if isinstance(error, UnexpectedToken) and line_before < line and "SEMICOLON" in error.expected:
+        line, problem = line_before, f"syntax error: ';' or ',' is missing before {found!r}"
+    if not re.search(r"\.target\b", code[: error.pos_in_stream]):
+        problem += "; PTX starts with a line such as `.version 8.0`, then one such as `.target sm_80`"
     elif found.startswith("#"):
         problem += "; run the C preprocessor on the file first"
     elif line == len(module.lines):

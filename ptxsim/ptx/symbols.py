@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ptxsim.ptx.syntax import Function, Instruction, Label, Module, Scope, TargetList, Variable
+from ptxsim.ptx.syntax import Function, Instruction, Label, Module, Prototype, Scope, TargetList, Variable
 
-Declaration = Variable | Label | TargetList | Function
+Declaration = Variable | Label | TargetList | Prototype | Function
 
 
 class Names:
@@ -31,22 +31,33 @@ class Names:
         if isinstance(declaration, Variable) and declaration.copies is not None:
             earlier: Declaration = self._numbered.setdefault(name, declaration)
         else:
-            earlier = self._plain.setdefault(name, declaration)
+            earlier = self._own(name) or self._plain.setdefault(name, declaration)
         if earlier is not declaration and name != "_":
             problem = f"{name} is already declared on line {earlier.line}"
             raise self._module.error(declaration.line, problem)
 
     def find(self, name: str) -> Declaration | None:
-        stem = name.rstrip("0123456789")
         names: Names | None = self
         while names:
-            if found := names._plain.get(name):
+            if found := names._own(name):
                 return found
-            for split in range(len(stem), len(name)):
-                family = names._numbered.get(name[:split])
-                if family and int(name[split:][:20]) < (family.copies or 0):
-                    return family
             names = names._outer
+        return None
+
+    def around(self, declaration: Declaration) -> Names:
+        """The names as a declaration that is in sight sees them."""
+        names = self
+        while names._outer and names._own(declaration.name) is not declaration:
+            names = names._outer
+        return names
+
+    def _own(self, name: str) -> Declaration | None:
+        if found := self._plain.get(name):
+            return found
+        stem = name.rstrip("0123456789")
+        family = self._numbered.get(stem)
+        if family and 0 < len(name) - len(stem) < 20 and int(name[len(stem) :]) < (family.copies or 0):
+            return family
         return None
 
     def walk(self, function: Function) -> Iterator[tuple[Instruction | Label | Variable, Names]]:
@@ -59,14 +70,14 @@ class Names:
     def _walk_scope(self, scope: Scope) -> Iterator[tuple[Instruction | Label | Variable, Names]]:
         names = Names(self._module, self)
         for statement in scope.statements:  # a branch may come before its label
-            if isinstance(statement, Label | TargetList):
+            if isinstance(statement, Label | TargetList | Prototype):
                 names.declare(statement)
         for statement in scope.statements:
             if isinstance(statement, Variable):
                 names.declare(statement)
             if isinstance(statement, Scope):
                 yield from names._walk_scope(statement)
-            elif not isinstance(statement, TargetList):
+            elif not isinstance(statement, TargetList | Prototype):
                 yield statement, names
 
 

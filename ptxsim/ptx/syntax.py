@@ -33,6 +33,10 @@ class Symbol:
     generic: bool = False
     byte: int | None = None  # the byte that an initialiser's mask picks
 
+    @property
+    def is_plain(self) -> bool:
+        return not (self.offset or self.prefix or self.generic) and self.byte is None
+
 
 @dataclass(frozen=True, slots=True)
 class Element:
@@ -94,11 +98,21 @@ class Label:
 
 @dataclass(slots=True, eq=False)
 class TargetList:
-    """The labels of an indexed branch, or the callees of an indirect call (none for a prototype)."""
+    """The labels of an indexed branch, or the callees of an indirect call."""
 
     line: int
     name: str
     targets: list[str]
+
+
+@dataclass(slots=True, eq=False)
+class Prototype:
+    """The signature of an indirect call."""
+
+    line: int
+    name: str
+    results: list[Variable]
+    parameters: list[Variable]
 
 
 @dataclass(slots=True, eq=False)
@@ -122,7 +136,7 @@ class Variable:
 
 @dataclass(slots=True, eq=False)
 class Scope:
-    statements: list[Instruction | Label | TargetList | Variable | Scope]
+    statements: list[Instruction | Label | TargetList | Prototype | Variable | Scope]
 
 
 @dataclass(slots=True, eq=False)
@@ -163,7 +177,8 @@ class Module:
     def quote(self, line: int) -> str:
         """The code on a line, tidied for a message."""
         code = " ".join(self.lines[line - 1].partition("//")[0].split())
-        return code if len(code) <= 100 else f"{code[:97]}..."
+        code = code if len(code) <= 100 else f"{code[:97]}..."
+        return "".join(character if character.isprintable() else "\ufffd" for character in code)
 
     def error(self, line: int, problem: object) -> PtxError:
         return PtxError(f"{self.path}:{line}: {problem}")

@@ -1,7 +1,9 @@
 """Builds the syntax tree while Lark parses: one method for each rule of grammars/ptx.lark."""
 
 import re
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
 
 from lark import Token
 
@@ -17,67 +19,50 @@ from ptxsim.ptx.syntax import (
     Location,
     Module,
     Operand,
+    Prototype,
     Scope,
     Symbol,
     TargetList,
     Variable,
     Vector,
 )
-from ptxsim.ptx.types import TYPES
+from ptxsim.ptx.variables import Declarator, variable
 
 Children = list[Any]
 
-_VECTORS = {"v2": 2, "v4": 4, "v8": 8}
-_POINTER_QUALIFIERS = {"ptr", "global", "shared", "const", "local"}
-_OPAQUE_TYPES = {"texref", "samplerref", "surfref"}
-_STORABLE_TYPE = re.compile(r"pred|b128|[bus](8|16|32|64)|f(16|16x2|32|64)")
-_MAX_LIST_LENGTH = 1 << 16
+_MAX_NUMBERED = 1 << 18  # names that `<N>` stands for in one module, apart from registers
+_TUNING_LENGTHS = {
+    **dict.fromkeys(["maxntid", "reqntid", "reqnctapercluster"], (1, 2, 3)),
+    **dict.fromkeys(["noreturn", "explicitcluster", "blocksareclusters"], (0,)),
+}
+_PLAIN_INSTRUCTION = re.compile(r"(@\s*!?\s*\S+\s+)?(\S+)(.*)", re.DOTALL)
+_PLAIN_OPERAND = re.compile(r"\{[^}]*|[^\s,;}]+")
 
 
-class _Declarator(NamedTuple):
-    name: Token
-    copies: int | None
-    dimensions: list[int]
-    initialiser: Operand | None
+def _integer(text: str) -> int:
+    if not "0" <= text[0] <= "9":
+        raise BadStatement(f"an integer is needed, not {text[:40]}")
+    return constants.integer(constants.literal(text))
 
 
-def _integer(token: Token) -> int:
-    return constants.integer(constants.literal(token))
+def _symbol(name: str) -> Operand:
+    return 32 if name == "WARP_SZ" else Symbol(name)
 
 
-def _variable(linkage: Children, space: str, qualifiers: Children, item: _Declarator) -> Variable:
-    words = [q[1:] for q in qualifiers if isinstance(q, str)]
-    is_pointer = "ptr" in words
-    vector = next((_VECTORS[word] for word in words if word in _VECTORS), 1)
-    names = [word for word in words if word not in _VECTORS and word not in _POINTER_QUALIFIERS]
-    if len(names) == 1 and names[0] in _OPAQUE_TYPES:
-        names = ["b64"]  # a handle: the instructions that use it are refused, not the module
-    if len(names) != 1 or not _STORABLE_TYPE.fullmatch(names[0]):
-        found = " ".join(f".{name}" for name in names) or "none"
-        raise BadStatement(f"{item.name} needs one type, such as .b32; found {found}")
-    type_ = TYPES[names[0]]
-    if type_.kind == "pred" and space != ".reg":
-        raise BadStatement(f"{item.name} is a predicate, so it must be a .reg")
+def _guard(text: str | None) -> Symbol | None:
+    return Symbol(text[1:].replace("!", "").strip(), prefix="!" if "!" in text else "") if text else None
 
-    # What follows .ptr describes the memory pointed to, not the parameter.
-    own = qualifiers[: qualifiers.index(".ptr")] if is_pointer else qualifiers
-    alignment = max([1, type_.size * vector, *(q for q in own if isinstance(q, int))])
-    dimensions = item.dimensions
-    if dimensions and not dimensions[0] and isinstance(item.initialiser, Vector):
-        dimensions = [len(item.initialiser.items), *dimensions[1:]]
-    return Variable(
-        line=item.name.line or 0,
-        name=str(item.name),
-        space=space[1:],
-        type=type_,
-        vector=vector,
-        alignment=alignment,
-        dimensions=dimensions,
-        copies=item.copies,
-        initialiser=item.initialiser,
-        is_pointer=is_pointer,
-        is_extern=".extern" in linkage,
-    )
+
+@lru_cache(maxsize=4096)
+def _plain_operand(text: str) -> Operand:
+    if text[0] == "{":
+        return Vector([_symbol(name.strip()) for name in text[1:].split(",")])
+    if text[0] == "[":
+        name, _, offset = text[1:-1].partition("+")
+        return Address([constants.chain([_symbol(name), _plain_operand(offset or "0")], ["+"])])
+    if text[0] == "-":
+        return constants.prefixed("-", constants.literal(text[1:]))
+    return constants.literal(text) if text[0].isdigit() else _symbol(text)
 
 
 class TreeBuilder:
@@ -88,25 +73,34 @@ class TreeBuilder:
         self._module = module
         self._location: Location | None = None
         self._seen_locations: dict[tuple[int, ...], Location] = {}
+        self._numbered = 0
 
     def start(self, items: Children) -> None:
-        for declared in filter(None, items):
-            for variable in declared:
-                earlier = self._module.variables.get(variable.name)
-                if earlier and not earlier.is_extern and not variable.is_extern:
-                    raise self._module.error(variable.line, f"{variable.name} is declared twice")
-                if not earlier or earlier.is_extern:
-                    self._module.variables[variable.name] = variable
+        module = self._module
+        for new in (new for declared in filter(None, items) for new in declared):
+            if new.space in ("reg", "local", "param"):
+                raise module.error(new.line, f"{new.name} is a .{new.space}, so it belongs in a function")
+            earlier = module.variables.get(new.name)
+            if new.name in module.functions or (earlier and not earlier.is_extern and not new.is_extern):
+                raise module.error(new.line, f"{new.name} is declared twice")
+            if not earlier or earlier.is_extern:
+                module.variables[new.name] = new
 
     def version(self, children: Children) -> None:
+        if not re.fullmatch(r"\d+\.\d+", children[0]):
+            raise self._module.error(children[0].line, "a version is written like 8.0")
         self._module.version = str(children[0])
 
     def target(self, children: Children) -> None:
-        self._module.target = str(children[0])
+        for word in children:
+            if re.fullmatch(r"(sm|compute)_\d+[af]?", word):
+                self._module.target = str(word)
+            elif word not in ("debug", "texmode_unified", "texmode_independent"):
+                raise self._module.error(word.line, f"unsupported target {word}")
 
     def address_size(self, children: Children) -> None:
-        if children[0] != "64":
-            raise BadStatement("only .address_size 64 is supported")
+        if _integer(children[0]) != 64:
+            raise self._module.error(children[0].line, "only .address_size 64 is supported")
 
     def file(self, children: Children) -> None:
         path = [child for child in children if child.type == "STRING"][-1]
@@ -114,9 +108,12 @@ class TreeBuilder:
 
     def alias(self, children: Children) -> None:
         name, original = children
-        if original not in self._module.functions:
-            raise BadStatement(f"function {original} is not declared")
-        self._module.functions[str(name)] = self._module.functions[original]
+        functions = self._module.functions
+        if original not in functions or functions[original].is_kernel:
+            raise BadStatement(f"{original} is not a device function that has been declared")
+        if name in functions and functions[name].body:
+            raise BadStatement(f"{name} is defined twice")
+        functions[str(name)] = functions[original]
 
     def pragma(self, _: Children) -> None:
         """Pragmas steer ptxas's optimiser, and mean nothing to a run."""
@@ -124,13 +121,24 @@ class TreeBuilder:
     def attribute(self, _: Children) -> None:
         """Managed and unified variables behave as any others do on one device."""
 
+    def fields(self, _: Children) -> None:
+        """The settings of a texture or a sampler, which no supported instruction reads."""
+
     def function(self, children: Children) -> None:
         _, kind, _, results, name, parameters, tuning, *body = children
         self._location = None
         function = Function(
             name.line, str(name), kind == ".entry", results or [], parameters or [], tuning, None
         )
+        if function.is_kernel and (
+            results or any(p.space != "param" or not p.size for p in parameters or [])
+        ):
+            raise self._module.error(
+                name.line, "a kernel has no results, and only .param parameters with a size"
+            )
         earlier = self._module.functions.setdefault(function.name, function)
+        if earlier.is_kernel != function.is_kernel:
+            raise self._module.error(name.line, f"{name} is declared both as a kernel and as a function")
         if body and earlier.body:
             raise self._module.error(name.line, f"{name} is defined twice")
         if body:  # in place, since an alias may already refer to the declaration
@@ -143,13 +151,19 @@ class TreeBuilder:
     parameters = qualifiers = linkage
 
     def parameter(self, children: Children) -> Variable:
-        return _variable([], *children)
+        parameter = variable(*children)
+        if parameter.space not in ("param", "reg") or parameter.copies is not None:
+            raise BadStatement(f"the parameter {parameter.name} must be one .param or .reg")
+        return parameter
 
     def tunings(self, children: Children) -> dict[str, list[int]]:
         return dict(filter(None, children))
 
     def tuning(self, children: Children) -> tuple[str, list[int]]:
-        return children[0][1:], [_integer(number) for number in children[1:]]
+        name, numbers = children[0][1:], [_integer(number) for number in children[1:]]
+        if len(numbers) not in _TUNING_LENGTHS.get(name, (1,)) or (0 in numbers and "abi" not in name):
+            raise self._module.error(children[0].line, f".{name} cannot have the values {numbers}")
+        return name, numbers
 
     def scope(self, children: Children) -> Scope:
         nested = (child if isinstance(child, list) else [child] for child in children if child)
@@ -160,26 +174,39 @@ class TreeBuilder:
 
     def location(self, children: Children) -> None:
         place, _, inlining = children[0].partition(",")
-        here = tuple(int(number) for number in place.split()[1:])
-        there = tuple(int(number) for number in inlining.split()[-3:])
+        here = tuple(map(_integer, place.split()[1:]))
+        there = tuple(map(_integer, inlining.split()[-3:]))
         caller = self._seen_locations.get(there, Location(there[0], there[1], None)) if there else None
         self._location = self._seen_locations[here] = Location(here[0], here[1], caller)
 
-    def target_list(self, children: Children) -> TargetList:
-        names = []
-        for name, copies, *_ in children[1:]:
-            if (copies or 0) > _MAX_LIST_LENGTH:
-                raise BadStatement(f"a list of targets may have {_MAX_LIST_LENGTH} entries at most")
-            names += [str(name)] if copies is None else [f"{name}{i}" for i in range(copies)]
-        label = self.label(children)
-        return TargetList(label.line, label.name, names)
+    def _names(self, item: Declarator) -> list[str]:
+        if item.copies is None:
+            return [item.name]
+        self._numbered += item.copies * (len(item.name) // 64 + 1)
+        if self._numbered > _MAX_NUMBERED:
+            raise BadStatement(f"more than the limit of {_MAX_NUMBERED} numbered labels and variables")
+        return [f"{item.name}{number}" for number in range(item.copies)]
 
-    def prototype(self, children: Children) -> TargetList:
-        return self.target_list(children[:1])
+    def target_list(self, children: Children) -> TargetList:
+        label = self.label(children)
+        return TargetList(label.line, label.name, [n for item in children[1:] for n in self._names(item)])
+
+    def prototype(self, children: Children) -> Prototype:
+        label = self.label(children)
+        return Prototype(label.line, label.name, children[1] or [], children[3] or [])
 
     def declaration(self, children: Children) -> list[Variable]:
         linkage, space, qualifiers, *declarators = children
-        return [_variable(linkage, space, qualifiers, item) for item in declarators]
+        variables = []
+        for item in declarators:
+            declared = variable(space, qualifiers, item, ".extern" in linkage)
+            if 0 in declared.dimensions and not declared.is_extern:
+                raise BadStatement(f"{item.name} needs a size, or to be .extern")
+            if space == ".reg":
+                variables.append(declared)
+            else:
+                variables += [replace(declared, name=name, copies=None) for name in self._names(item)]
+        return variables
 
     def alignment(self, children: Children) -> int:
         alignment = _integer(children[0])
@@ -187,9 +214,9 @@ class TreeBuilder:
             raise BadStatement(f"alignment {alignment} is not a power of two")
         return alignment
 
-    def declarator(self, children: Children) -> _Declarator:
+    def declarator(self, children: Children) -> Declarator:
         name, copies, dimensions, initialiser = children
-        return _Declarator(name, copies and _integer(copies), dimensions, initialiser)
+        return Declarator(name.line, str(name), copies and _integer(copies), dimensions, initialiser)
 
     def dimensions(self, children: Children) -> list[int]:
         sizes = [0 if size is None else constants.integer(size) for size in children]
@@ -201,17 +228,21 @@ class TreeBuilder:
         return Vector([int(item) for item in children[0][1:-1].split(",")])
 
     def instruction(self, children: Children) -> Instruction:
-        guard, opcode, *operands = children
-        name = opcode.value
-        while operands and isinstance(operands[0], Token):
-            name += operands.pop(0)
-        if guard:
-            guard = Symbol(guard.lstrip("@! \t\n"), prefix="!" if "!" in guard else "")
-        return Instruction(opcode.line, self._location, guard, name, operands)
+        guard, opcode, *rest = children
+        modifiers = [child for child in rest if isinstance(child, Token)]
+        name = "".join([opcode.value, *modifiers])
+        return Instruction(opcode.line, self._location, _guard(guard), name, rest[len(modifiers) :])
+
+    def plain_instruction(self, children: Children) -> Instruction:
+        text = children[0].value
+        parts = _PLAIN_INSTRUCTION.match(text)
+        assert parts
+        line = children[0].line + text.count("\n", 0, parts.start(2))
+        operands = list(map(_plain_operand, _PLAIN_OPERAND.findall(parts[3])))
+        return Instruction(line, self._location, _guard(parts[1]), parts[2], operands)
 
     def symbol(self, children: Children) -> Operand:
-        name = children[0].value
-        return 32 if name == "WARP_SZ" else Symbol(name)
+        return _symbol(children[0].value)
 
     def number(self, children: Children) -> Operand:
         return constants.literal(children[0].value)

@@ -1,24 +1,27 @@
 """Branches, calls and the stack (PTX ISA 9.7.12, 9.7.17)."""
 
 from ptxsim.functional.batch import Batch
-from ptxsim.functional.calls import Call, InRegisters, Parcel, Return, Routine
+from ptxsim.functional.calls import Call, Discarded, InRegisters, Parcel, Return, Routine
 from ptxsim.functional.control import Exit, Jump, Switch
 from ptxsim.functional.forms import lowering
 from ptxsim.functional.operands import Source
 from ptxsim.functional.ops import Action, Op
 from ptxsim.functional.site import Site
+from ptxsim.ptx.constants import ungrouped
 from ptxsim.ptx.syntax import (
     BadStatement,
     Function,
     Group,
     Label,
     Operand,
+    Prototype,
     Single,
     Symbol,
     TargetList,
     Variable,
+    Vector,
 )
-from ptxsim.ptx.types import B32, B64, U32, U64, Array, Type
+from ptxsim.ptx.types import U32, U64, Array
 
 
 @lowering("bra{.uni} label", cost="branch")
@@ -28,8 +31,12 @@ def bra(site: Site, label: Operand) -> Op:
 
 @lowering("brx.idx{.uni} index, table", cost="branch")
 def brx(site: Site, index: Operand, table: Operand) -> Op:
-    names = site.find(table, TargetList, "a .branchtargets list").targets
-    blocks = [site.frame.block_at(site.find(Symbol(name), Label, "a label")) for name in names]
+    found = site.find(table, TargetList, "a .branchtargets list")
+    names, blocks = site.names.around(found), []
+    for name in found.targets:
+        if not isinstance(label := names.find(name), Label):
+            raise BadStatement(f"{name}, in the list {found.name}, is not a label")
+        blocks.append(site.frame.block_at(label))
     return Switch(site.origin, site.source(index, U32), blocks)
 
 
@@ -52,27 +59,31 @@ def trap(site: Site) -> Op:
 
 @lowering("call{.uni} results?, function, arguments?, targets?", cost="branch")
 def call(site: Site, *operands: Operand) -> Op:
-    results, function, *rest = operands if isinstance(operands[0], Group) else (Group([]), *operands)
-    arguments = rest.pop(0) if rest and isinstance(rest[0], Group) else Group([])
-    assert isinstance(results, Group)
-    assert isinstance(arguments, Group)
+    rest = list(operands)
+    results = _take_list(rest)
+    function = rest.pop(0) if rest else Group([])
+    arguments = _take_list(rest)
+    if len(rest) > 1:
+        raise BadStatement("a call is written `call (results), function, (arguments)`")
 
     callee: Routine | Source
-    formals: list[Variable] = []
+    signature: Prototype | Function
     if rest:
-        site.find(rest[0], object, "a prototype")
-        callee = site.source(function, U64)
+        signature, callee = _signature(site, rest[0]), site.source(function, U64)
     else:
-        declared = site.find(function, Function, "a function")
-        if declared.is_kernel or not declared.body:
-            raise BadStatement(f"unsupported call: {declared.name} is not a device function of this file")
-        callee, formals = site.program.routine(declared), declared.parameters
-    types = [formal.type for formal in formals] + [None] * len(arguments.items)
+        signature = site.find(function, Function, "a function")
+        if signature.is_kernel or not signature.body:
+            raise BadStatement(f"unsupported call: {signature.name} is not a device function of this file")
+        callee = site.program.routine(signature)
+    if not all(isinstance(result, Symbol) for result in results):
+        raise BadStatement("the result of a call must go to a register or a .param variable")
+    if any(not formal.size for formal in signature.parameters):
+        raise BadStatement(f"unsupported call: {signature.name} takes an array of no fixed size")
     op = Call(
         site.origin,
         callee,
-        [parcel(site, item, type_) for item, type_ in zip(arguments.items, types, strict=False)],
-        [parcel(site, item, None) for item in results.items],
+        _parcels(site, arguments, signature.parameters, f"arguments for {signature.name}"),
+        _parcels(site, results, signature.results, f"results for {signature.name}"),
     )
     op.number = len(site.program.calls)
     site.program.calls.append(op)
@@ -80,10 +91,37 @@ def call(site: Site, *operands: Operand) -> Op:
     return op
 
 
-def parcel(site: Site, operand: Operand, constant_type: Type | None) -> Parcel:
+def _take_list(operands: list[Operand]) -> list[Operand]:
+    match operands:
+        case [Group(items), *_]:
+            del operands[0]
+            return items
+    return []
+
+
+def _signature(site: Site, targets: Operand) -> Prototype | Function:
+    """That of an indirect call: its prototype, or the first function in its list or table."""
+    match site.find(targets, object, "a prototype"):
+        case Prototype() as prototype:
+            return prototype
+        case TargetList(targets=[name, *_]) | Variable(initialiser=Vector([Symbol(name), *_])):
+            return site.find(Symbol(name), Function, "a function")
+    raise BadStatement("an indirect call ends with a prototype, a list of targets or a table of functions")
+
+
+def _parcels(site: Site, operands: list[Operand], formals: list[Variable], what: str) -> list[Parcel]:
+    if len(operands) != len(formals):
+        raise BadStatement(f"wrong number of {what}: it has {len(formals)}, and the call {len(operands)}")
+    return [
+        _parcel(site, ungrouped(operand), formal) for operand, formal in zip(operands, formals, strict=True)
+    ]
+
+
+def _parcel(site: Site, operand: Operand, formal: Variable) -> Parcel:
     if isinstance(operand, int | float | Single):
-        type_ = constant_type or (B64 if isinstance(operand, float) else B32)
-        return InRegisters([site.source(operand, type_)], type_.raw.dtype)
+        return InRegisters([site.source(operand, formal.type)], formal.type.raw.dtype)
+    if operand == Symbol("_"):
+        return Discarded(formal.size)
     variable = site.find(operand, Variable, "a register or .param variable")
     if variable.space != "reg" and not (variable.space == "param" and variable in site.frame.layout.offsets):
         raise BadStatement(f"{variable.name} is not a register or a .param variable of a call")

@@ -12,7 +12,7 @@ from ptxsim.functional.operands import Constant, Source, pack, unpack
 from ptxsim.functional.ops import Compute, Op
 from ptxsim.functional.site import Site
 from ptxsim.functional.special import PARAMETERS_START
-from ptxsim.ptx.syntax import BadStatement, Operand
+from ptxsim.ptx.syntax import BadStatement, Operand, Symbol, Variable
 from ptxsim.ptx.types import PRED, TYPES, U64, Array, Type
 
 SHARED = "shared shared::cta shared::cluster"
@@ -67,6 +67,13 @@ def _window_start(site: Site) -> Source:
 @lowering("cvta{.to}.space.u64 d, a", space=_SPACES, cost="move")
 def cvta(site: Site, d: Operand, a: Operand) -> Op:
     address, target = site.source(a, U64), site.target(d, U64)
+    variable = site.names.find(a.name) if isinstance(a, Symbol) else None
+    if isinstance(variable, Variable) and variable.space != "reg":
+        space = site.variable_address(variable)[0]
+        if space != site.form.space.partition("::")[0] or (site.form.to and space != "global"):
+            raise BadStatement(
+                f"{variable.name} gives an address in .{space} memory, which this cannot convert"
+            )
     if site.form.space == "global":
         return Compute(site.origin, _same, [address], target)
     return Compute(
