@@ -166,3 +166,43 @@ def test_calls_nest_up_to_the_limit_and_no_further(mode):
 def test_calls_that_go_wrong(mode, preamble, body, cause):
     with pytest.raises(ptxsim.LaunchError, match=cause):
         launch(body, preamble=preamble, mode=mode)
+
+
+def test_alloca_gives_each_lane_memory_of_its_own_size_that_calls_leave_alone(mode):
+    out = np.zeros(40, np.uint32)
+    preamble = """.func scribble { .local .u32 x; .reg .b64 at;
+        st.local.u32 [x], 99; alloca.u64 at, 100; st.local.u32 [at], 99; }"""
+    body = """mad.lo.u32 %r1, %t, 4, 4; alloca.u32 %r2, %r1; alloca.u32 %r3, 4, 256; add.u32 %r4, %r2, %r1;
+        st.local.u32 [%r4+-4], %t; st.local.u32 [%r3], 1000; call scribble;
+        ld.local.u32 %r5, [%r4+-4]; ld.local.u32 %r6, [%r3]; and.b32 %r0, %r3, 255;
+        add.u32 %r0, %r0, %r5; add.u32 %r0, %r0, %r6;"""
+    launch(body + STORE, {"out": out}, block=40, preamble=preamble, mode=mode)
+    assert out.tolist() == list(range(1000, 1040))
+
+
+@pytest.mark.parametrize(
+    "turn", ["stacksave.u64 %rd1; alloca.u64 %rd2, 100000; stackrestore.u64 %rd1;", "call take;"]
+)
+def test_stackrestore_and_returning_give_memory_back(mode, turn):
+    out = np.zeros(1, np.uint32)
+    body = f"mov.u32 %r0, 0; L: {turn} add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, 9; @%p0 bra L;"
+    preamble = ".func take { .reg .b64 at; alloca.u64 at, 100000; }"
+    launch(body + STORE, {"out": out}, preamble=preamble, mode=mode)
+    assert out[0] == 9
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("alloca.u64 %rd0, -1;", "overflows its stack"),
+        ("alloca.u64 %rd0, 8; st.local.u32 [%rd0+8], 1;", "out-of-bounds"),
+        (
+            "stacksave.u32 %r1; alloca.u32 %r0, 8; stackrestore.u32 %r1; st.local.u32 [%r0], 1;",
+            "out-of-bounds",
+        ),
+        ("stackrestore.u32 4000;", "stacksave did not give"),
+    ],
+)
+def test_misuse_of_the_stack_is_a_fault(mode, body, cause):
+    with pytest.raises(ptxsim.LaunchError, match=cause):
+        launch(body, mode=mode)

@@ -13,8 +13,8 @@ from ptxsim.functional.control import Terminator, group_by
 from ptxsim.functional.lanes import WARP_SIZE, spread, to_flags
 from ptxsim.functional.memory import BYTE
 from ptxsim.functional.operands import Sink, Source, Sources, Target, Targets, split
-from ptxsim.functional.ops import Origin
-from ptxsim.functional.stack import MAX_CALL_DEPTH, MAX_LOCAL_BYTES, Threads
+from ptxsim.functional.ops import Op, Origin
+from ptxsim.functional.stack import MAX_CALL_DEPTH, Threads
 from ptxsim.ptx.syntax import Function
 from ptxsim.ptx.types import Array, DType
 
@@ -151,11 +151,7 @@ class Call(Terminator):
         stack.save("top", threads, stack.top[threads].astype(np.int32))
         for register in self.saves:
             stack.save(register, threads, spread(batch.get(register), batch.size)[active])
-        frame = stack.grow(threads, callee.frame_size, callee.frame_alignment)
-        if frame is None:
-            problem = f"overflows its stack of {MAX_LOCAL_BYTES >> 10} KiB"
-            raise batch.wave.fault_in("trap", self, batch, active, problem)
-        stack.frame[threads] = frame
+        stack.frame[threads] = grow_stack(self, batch, active, callee.frame_size, callee.frame_alignment)
         stack.depth[threads] += 1
         for parameter, value in zip(callee.parameters, arguments, strict=True):
             parameter.write(batch, value, active)
@@ -191,6 +187,20 @@ class Return(Terminator):
             moves.append((call.next, chosen))
         batch.write_back()
         return moves
+
+
+def grow_stack(op: Op, batch: Batch, active: Array, size: int | Array, alignment: int) -> Array:
+    """Add `size` bytes to the stack of each active lane, and return their addresses."""
+    stack, threads = batch.wave.stack, threads_of(batch, active)
+    starts: Array = stack.top[threads] + -stack.top[threads] % alignment
+    if (too_large := starts + size > stack.capacity).any():
+        guilty = active.copy()
+        guilty[active] = too_large
+        raise batch.wave.fault_in(
+            "trap", op, batch, guilty, f"overflows its stack of {stack.capacity >> 10} KiB"
+        )
+    stack.raise_top(threads, starts + size)
+    return starts
 
 
 def threads_of(batch: Batch, active: Array) -> Threads:

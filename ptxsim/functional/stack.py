@@ -13,6 +13,7 @@ from ptxsim.ptx.types import Array
 
 MAX_CALL_DEPTH = 1024
 MAX_LOCAL_BYTES = 512 << 10
+_HOST_BYTES = 4 << 30  # for the stacks of all resident threads, so that runaway recursion ends in a fault
 
 Threads = tuple[Array, Array]  # slots and lanes, side by side
 
@@ -29,6 +30,7 @@ class Stack:
         self._kernel_frame = kernel_frame
         self._has_moved = False
         self._saved: dict[Hashable, Array] = {}
+        self.capacity = max(min(MAX_LOCAL_BYTES, _HOST_BYTES // (warps * WARP_SIZE)), kernel_frame)
         self.stride = 0
         self.memory = Buffer("local memory", np.zeros(0, BYTE))
         self._reserve(kernel_frame)
@@ -60,14 +62,9 @@ class Stack:
             self.frame[slots] = self.depth[slots] = 0
             self.top[slots] = self._kernel_frame
 
-    def grow(self, threads: Threads, size: int | Array, alignment: int) -> Array | None:
-        """Add `size` bytes to each thread's stack and return their address; None if it is full."""
-        start: Array = self.top[threads] + -self.top[threads] % alignment
-        if (needed := int((start + size).max())) > MAX_LOCAL_BYTES:
-            return None
-        self._reserve(needed)
-        self.top[threads] = start + size
-        return start
+    def raise_top(self, threads: Threads, tops: Array) -> None:
+        self._reserve(int(tops.max()))
+        self.top[threads] = tops
 
     def save(self, key: Hashable, threads: Threads, values: Array) -> None:
         """Keep a value for each thread at its present depth."""
@@ -85,6 +82,6 @@ class Stack:
 
     def _reserve(self, size: int) -> None:
         if size > self.stride:
-            old, self.stride = self.bytes, aligned(max(size, 2 * self.stride), 32)
+            old, self.stride = self.bytes, aligned(max(size, min(2 * self.stride, self.capacity)), 32)
             self.memory = Buffer(self.memory.name, np.zeros(old.shape[0] * WARP_SIZE * self.stride, BYTE))
             self.bytes[..., : old.shape[-1]] = old

@@ -1,12 +1,12 @@
-"""Branches, calls and the stack (PTX ISA 9.7.12, 9.7.17)."""
+"""Branches and calls (PTX ISA 9.7.12)."""
 
 from ptxsim.functional.batch import Batch
-from ptxsim.functional.calls import Call, Discarded, InRegisters, Parcel, Return, Routine
+from ptxsim.functional.calls import Call, Discarded, InRegisters, Parcel, Return
 from ptxsim.functional.control import Exit, Jump, Switch
 from ptxsim.functional.forms import lowering
-from ptxsim.functional.operands import Source
 from ptxsim.functional.ops import Action, Op
 from ptxsim.functional.site import Site
+from ptxsim.functional.system_calls import SYSTEM_CALLS, system_call
 from ptxsim.ptx.constants import ungrouped
 from ptxsim.ptx.syntax import (
     BadStatement,
@@ -58,7 +58,7 @@ def trap(site: Site) -> Op:
 
 
 @lowering("call{.uni} results?, function, arguments?, targets?", cost="branch")
-def call(site: Site, *operands: Operand) -> Op:
+def call(site: Site, *operands: Operand) -> Op | list[Op]:
     rest = list(operands)
     results = _take_list(rest)
     function = rest.pop(0) if rest else Group([])
@@ -66,25 +66,26 @@ def call(site: Site, *operands: Operand) -> Op:
     if len(rest) > 1:
         raise BadStatement("a call is written `call (results), function, (arguments)`")
 
-    callee: Routine | Source
     signature: Prototype | Function
     if rest:
-        signature, callee = _signature(site, rest[0]), site.source(function, U64)
+        signature = _signature(site, rest[0])
     else:
         signature = site.find(function, Function, "a function")
-        if signature.is_kernel or not signature.body:
+        if signature.is_kernel or not (signature.body or signature.name in SYSTEM_CALLS):
             raise BadStatement(f"unsupported call: {signature.name} is not a device function of this file")
-        callee = site.program.routine(signature)
     if not all(isinstance(result, Symbol) for result in results):
         raise BadStatement("the result of a call must go to a register or a .param variable")
     if any(not formal.size for formal in signature.parameters):
         raise BadStatement(f"unsupported call: {signature.name} takes an array of no fixed size")
-    op = Call(
-        site.origin,
-        callee,
-        _parcels(site, arguments, signature.parameters, f"arguments for {signature.name}"),
-        _parcels(site, results, signature.results, f"results for {signature.name}"),
-    )
+    given = _parcels(site, arguments, signature.parameters, f"arguments for {signature.name}")
+    taken = _parcels(site, results, signature.results, f"results for {signature.name}")
+
+    if rest or isinstance(signature, Prototype):
+        op = Call(site.origin, site.source(function, U64), given, taken)
+    elif signature.body:
+        op = Call(site.origin, site.program.routine(signature), given, taken)
+    else:
+        return system_call(site, signature.name, given, taken)
     op.number = len(site.program.calls)
     site.program.calls.append(op)
     site.frame.routine.calls.append(op)

@@ -1,0 +1,72 @@
+"""The heap of device-side malloc and free. It belongs to the device, and lasts between launches."""
+
+from __future__ import annotations
+
+from bisect import bisect
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ptxsim.functional.memory import DeviceMemory
+from ptxsim.ptx.types import B32, Array
+
+HEAP_BYTES = 8 << 20  # CUDA's default
+_GRANULE = 16
+
+_heaps: WeakKeyDictionary[DeviceMemory, Heap] = WeakKeyDictionary()
+
+
+class Heap:
+    """The record of the blocks is a buffer too, so that a launch that fails leaves it as it was."""
+
+    def __init__(self, memory: DeviceMemory) -> None:
+        self._buffer = memory.allocate("the heap", HEAP_BYTES)
+        self._record = memory.allocate("the heap's record", HEAP_BYTES // _GRANULE * B32.size)
+        self._gaps: list[tuple[int, int]] = []  # starts and ends, in granules and in order
+        self._gaps_of: Array | None = None  # the launch's copy of the record that they were found in
+
+    @staticmethod
+    def of(memory: DeviceMemory) -> Heap:
+        if memory not in _heaps:
+            _heaps[memory] = Heap(memory)
+        return _heaps[memory]
+
+    def _lengths(self) -> Array:
+        """For each granule, the length of the block that starts there."""
+        self._record.begin_writing()
+        lengths = self._record.words(B32.dtype)
+        if self._gaps_of is not self._record.data:
+            starts = np.flatnonzero(lengths)
+            gaps = zip(
+                [0, *(starts + lengths[starts]).tolist()], [*starts.tolist(), len(lengths)], strict=True
+            )
+            self._gaps, self._gaps_of = (
+                [(start, end) for start, end in gaps if start < end],
+                self._record.data,
+            )
+        return lengths
+
+    def allocate(self, size: int) -> int:
+        """The address of the first gap that is large enough, or 0."""
+        lengths, length = self._lengths(), max(-(-size // _GRANULE), 1)
+        for index, (start, end) in enumerate(self._gaps):
+            if start + length <= end:
+                self._gaps[index : index + 1] = [(start + length, end)] if start + length < end else []
+                lengths[start] = length
+                return self._buffer.base + start * _GRANULE
+        return 0
+
+    def release(self, address: int) -> bool:
+        """False if no block starts at the address."""
+        lengths = self._lengths()
+        start, excess = divmod(address - self._buffer.base, _GRANULE)
+        if excess or not 0 <= start < len(lengths) or not lengths[start]:
+            return False
+        end, lengths[start] = start + int(lengths[start]), 0
+        first = last = bisect(self._gaps, (start, end))
+        if first and self._gaps[first - 1][1] == start:
+            first, start = first - 1, self._gaps[first - 1][0]
+        if last < len(self._gaps) and self._gaps[last][0] == end:
+            last, end = last + 1, self._gaps[last][1]
+        self._gaps[first:last] = [(start, end)]
+        return True
