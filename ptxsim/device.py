@@ -30,7 +30,7 @@ from ptxsim.ptx import syntax
 from ptxsim.ptx.parse import parse, parse_file
 from ptxsim.results import Finding, Report
 from ptxsim.settings import load_settings
-from ptxsim.timing.engine import TimedEngine
+from ptxsim.timing.engine import OutOfTime, TimedEngine, Variation
 from ptxsim.timing.segments import Schedule
 
 MODES = ("timed", "functional")
@@ -47,12 +47,18 @@ class Device:
         check: bool = False,
         seed: int = 0,
         config: Mapping[str, Any] | None = None,
+        *,
+        warm: bool = False,
+        max_cycles: int | None = None,
     ) -> None:
         if mode not in MODES:
             raise Error(f"the mode must be timed or functional, not {mode!r}")
         self._mode = mode
         self._check = check
-        self._seed = _natural("the seed", seed)
+        limit = None if max_cycles is None else _natural("the cycle limit", max_cycles)
+        self._variation = Variation(_natural("the seed", seed), warm, limit)
+        if mode == "functional" and (warm or limit is not None):
+            raise Error("warm caches and a cycle limit need timed mode")
         self._settings = settings = load_settings(gpu, config or {})
         self._machine = Machine(Path(gpu).stem, settings)
         self._memory = DeviceMemory(settings["dram.size"])
@@ -142,7 +148,7 @@ class Kernel:
         engine: Engine
         if device._mode == "timed":
             engine = TimedEngine(
-                launch, observers, self._schedule, device._settings, device._seed, stale_reads.on_hit
+                launch, observers, self._schedule, device._settings, device._variation, stale_reads.on_hit
             )
         else:
             engine = FunctionalEngine(launch, observers)
@@ -155,6 +161,13 @@ class Kernel:
             fatal = [fault.finding]
         except Deadlock:
             fatal = [hang(engine, engine.positions(), stale_reads)]
+        except OutOfTime:
+            fatal = [
+                Finding(
+                    "hang",
+                    f"the launch reached its limit of {engine.cycles:,} cycles, and {whereabouts(engine)}",
+                )
+            ]
         except KeyboardInterrupt as interrupt:
             interrupt.add_note(whereabouts(engine))
             raise

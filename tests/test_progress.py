@@ -89,3 +89,9 @@ def test_waiting_for_slow_work_is_not_a_hang(mode, slow_work):
         {slow_work} st.release.gpu.u32 [%x], 1; ret; {WAIT_FOR_FLAG} st.u32 [%x+4], 7;"""
     launch(body, {"x": x}, grid=2, mode=mode)
     assert x[1] == 7
+
+
+def test_a_cycle_limit_bounds_a_loop_that_never_repeats_itself():
+    message = hang_of("L: red.add.u32 [%x], 1; bra L;", max_cycles=5000)
+    assert "limit of 5,000 cycles" in message
+    assert "thread 0 of block 0 is at" in message

@@ -10,10 +10,10 @@ PLAIN = "ld.global.u32 %r1, [%data+4];"
 STORE = "st.global.u32 [%data+4], 42;"
 
 
-def second_look(between="", look=PLAIN, warm=PLAIN, write=STORE, poll="relaxed.gpu", **options):
+def second_look(between="", look=PLAIN, warm_up=PLAIN, write=STORE, poll="relaxed.gpu", **options):
     arrays = {name: np.full(64, 7 * (name == "data"), np.uint32) for name in ("data", "flags", "out")}
     body = f"""setp.eq.u32 %p0, %b, 1; @%p0 bra WRITER;
-        {warm} st.global.u32 [%out+128], %r1; st.release.gpu.u32 [%flags], 1;
+        {warm_up} st.global.u32 [%out+128], %r1; st.release.gpu.u32 [%flags], 1;
     WAIT: ld.{poll}.u32 %r0, [%flags+128]; setp.eq.u32 %p0, %r0, 0; @%p0 bra WAIT;
         {between}
         {look}
@@ -49,7 +49,7 @@ def test_the_finding_names_the_read_and_the_store_that_it_missed():
         {"between": "ld.relaxed.gpu.u32 %r2, [%data+32];"},
         {"look": "ld.relaxed.cta.u32 %r1, [%data+4];"},
         {"look": "ld.global.nc.L1::no_allocate.u32 %r1, [%data+4];"},
-        {"warm": "ld.global.u32 %r1, [%data+28];"},
+        {"warm_up": "ld.global.u32 %r1, [%data+28];"},
         {"write": "red.global.add.u32 [%data+4], 35;"},
         {"write": "st.global.u8 [%data+4], 42;"},
     ],
@@ -71,8 +71,8 @@ def test_what_leaves_the_copy_stale(change):
         {"between": "red.global.add.u32 [%data], 1;"},
         {"between": "ld.global.u32 %r2, [%data+128];", "config": {"l1.size": 128}},
         {"look": "ld.global.cg.u32 %r1, [%data+4];"},
-        {"warm": "ld.global.u32 %r1, [%data+32];"},
-        {"warm": "ld.global.nc.L1::no_allocate.u32 %r1, [%data+4];"},
+        {"warm_up": "ld.global.u32 %r1, [%data+32];"},
+        {"warm_up": "ld.global.nc.L1::no_allocate.u32 %r1, [%data+4];"},
         {"config": {"sm.count": 1}},
         {"mode": "functional"},
     ],
@@ -97,3 +97,10 @@ def test_a_spin_on_a_stale_line_stops_and_names_the_store():
     ) as caught:
         second_look(look=look)
     assert [finding.kind for finding in caught.value.report.findings] == ["hang", "stale-read"]
+
+
+def test_a_warm_l1_is_stale_without_an_earlier_load():
+    assert second_look(warm_up="") == (42, [])
+    value, (finding,) = second_look(warm_up="", warm=True)
+    assert value == 7
+    assert "starts warm" in finding.message

@@ -84,22 +84,27 @@ class StaleReads:
         place = f"{buffer.name}[{index}]"
 
         loader = hit.loaded_by[byte // SECTOR_BYTES]
-        assert loader is not None
-        fill = self._event(loader, _Lanes.of(loader, hit.line).nearest(byte), loader.flight.issued_at)
+        fill = loader and self._event(
+            loader, _Lanes.of(loader, hit.line).nearest(byte), loader.flight.issued_at
+        )
         store = self._event(write.request, _Lanes.of(write.request, hit.line).nearest(byte), write.arrives_at)
         load = self._event(reader, lane, reader.flight.issued_at)
         sm = load.details["sm"]
+        beginning = f"the L1 of SM {sm} starts warm, with a copy of the line"
+        if fill:
+            beginning = (
+                f"cycle {fill.cycle}: {fill.who} loads the line into the L1 of SM {sm}{launch.cite(fill.op)}"
+            )
         message = (
             f"{load.who} read {place} = {seen!s} from its L1, but the current value is {current!s}"
-            f"\n  1. cycle {fill.cycle}: {fill.who} loads the line into the L1 of SM {sm}"
-            f"{launch.cite(fill.op)}"
+            f"\n  1. {beginning}"
             f"\n  2. cycle {store.cycle}: the store by {store.who}, on SM {store.details['sm']}, "
             f"reaches L2; the copy in SM {sm} stays as it was{launch.cite(store.op)}"
             f"\n  3. cycle {load.cycle}: {load.who} hits the old copy{launch.cite(load.op)}"
             f"\n  help: {_advice(load.op)}"
         )
         values = {"buffer": buffer.name, "index": index, "value": seen.item(), "current": current.item()}
-        details = load.details | values | {"store": store.details, "fill": fill.details}
+        details = load.details | values | {"store": store.details, "fill": fill and fill.details}
         return Finding("stale-read", message, details, count=0)
 
     def _event(self, request: Request, lane: int, cycle: int) -> "_Event":

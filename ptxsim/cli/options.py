@@ -11,6 +11,9 @@ from ptxsim.settings import PRESETS
 gpu_option = click.option(
     "--gpu", default="h100", show_default=True, metavar="NAME", help=f"{', '.join(PRESETS)}, or a TOML file."
 )
+set_option = click.option(
+    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Override a GPU setting."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
 

@@ -1,7 +1,8 @@
 """Timed mode: the timing core drives, and asks for instructions to be computed as it needs them."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import cast
+from itertools import islice, zip_longest
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from ptxsim.functional.memory import REGION_BITS, region_base
 from ptxsim.functional.ops import Op
 from ptxsim.functional.wave import Wave
 from ptxsim.settings import Settings
+from ptxsim.timing.core.events import NEVER
 from ptxsim.timing.core.feeder import Feeder, Outcome
 from ptxsim.timing.core.gpu import GPU
 from ptxsim.timing.core.l1 import StaleHit
@@ -25,6 +27,18 @@ from ptxsim.timing.segments import Schedule
 _WARPS_PREPARED_AHEAD = 1024
 
 
+class Variation(NamedTuple):
+    """What may differ between two runs of one launch on one GPU."""
+
+    seed: int
+    is_warm: bool
+    max_cycles: int | None
+
+
+class OutOfTime(Exception):
+    """The launch reached its limit of cycles."""
+
+
 class TimedEngine(Engine):
     def __init__(
         self,
@@ -32,11 +46,12 @@ class TimedEngine(Engine):
         observers: Sequence[Observer],
         schedule: Schedule,
         settings: Settings,
-        seed: int,
+        variation: Variation,
         on_stale_hit: Callable[[StaleHit], None],
     ) -> None:
         super().__init__(launch, observers)
         self._schedule = schedule
+        self._variation = variation
         self._settings = settings
         self._port = DeferringPort(settings)
         self._buffers = {buffer.base >> REGION_BITS: buffer for buffer in launch.memory.buffers}
@@ -53,7 +68,9 @@ class TimedEngine(Engine):
             schedule.entries, first_rank, warp_lanes, launch.blocks, berths, self._start, self._compute
         )
         registers = len(launch.program.registers)
-        self._gpu = GPU(settings, seed, feeder, registers, self._l1_lines(), self._fetch, on_stale_hit)
+        self._gpu = GPU(
+            settings, variation.seed, feeder, registers, self._l1_lines(), self._fetch, on_stale_hit
+        )
         self._port.cells = self._gpu.l2.cells
 
     def _l1_lines(self) -> int:
@@ -64,12 +81,28 @@ class TimedEngine(Engine):
         return int(max((self._settings["l1.size"] - shared) // LINE_BYTES, 1))
 
     def run(self) -> None:
-        self._gpu.run(self.launch.blocks, self.launch.blocks_per_sm)
+        gpu, limit = self._gpu, self._variation.max_cycles
+        gpu.start(self.launch.blocks, self.launch.blocks_per_sm)
+        if self._variation.is_warm:
+            gpu.warm(self._lines_left_behind())
+        is_in_time = gpu.calendar.run(NEVER if limit is None else min(limit, NEVER))
         self._note_progress()
+        if not is_in_time:
+            raise OutOfTime
         if self.blocks_finished < self.launch.blocks:
             raise Deadlock
         self._write_back()
         self._gpu.close()
+
+    def _lines_left_behind(self) -> list[int]:
+        """As many lines as an L1 holds, from the start of each buffer, shared out evenly."""
+        spans = [
+            range(buffer.base >> LINE_BITS, buffer.base + buffer.size + LINE_BYTES - 1 >> LINE_BITS)
+            for buffer in self._buffers.values()
+            if not buffer.is_constant
+        ]
+        in_turn = (line for lines in zip_longest(*spans) for line in lines if line is not None)
+        return list(islice(in_turn, self._gpu.l1_lines))
 
     def _note_progress(self) -> None:
         self.blocks_started, self.blocks_finished = self._gpu.blocks_started, self._gpu.blocks_finished

@@ -34,14 +34,19 @@ class Calendar:
                 self._tomorrow = events
         events.append(event)
 
-    def run(self) -> None:
+    def run(self, last_cycle: int) -> bool:
+        """Fire events until none is left, and say whether that was by `last_cycle`."""
         while self._cycles:
             now: int = heappop(self._cycles)
+            if now > last_cycle:
+                self.now = last_cycle
+                return False
             self.now = now
             self._tomorrow = None
             for event in self._days[now]:
                 event.fire(now)
             del self._days[now]
+        return True
 
 
 class Link:

@@ -41,15 +41,19 @@ class GPU:
         self.blocks_finished = 0
         self._block_latency: int = settings["sm.block_latency"]
 
-    def run(self, blocks: int, blocks_per_sm: int) -> None:
-        """Run until nothing more can happen. Every SM gets one block before any gets a second."""
+    def start(self, blocks: int, blocks_per_sm: int) -> None:
+        """Every SM gets one block before any gets a second."""
         sms = self.sms = [
             SM(self, number) for number in self.jitter.order(self.settings["sm.count"])[:blocks]
         ]
         for place in range(blocks_per_sm):
             for index in self.jitter.order(len(sms)):
                 self._dispatch(sms[index], place, self.calendar.now)
-        self.calendar.run()
+
+    def warm(self, lines: list[int]) -> None:
+        for sm in self.sms:
+            for line in lines:
+                sm.l1.preload(line)
 
     def replace(self, finished: ThreadBlock) -> None:
         self.blocks_finished += 1

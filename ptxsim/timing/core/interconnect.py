@@ -31,6 +31,9 @@ class Packet(Event):
             self.port.receive(self, now)
         else:
             self.has_arrived = True
+            on_arrival = self.request.effect.on_arrival
+            if on_arrival is not None:
+                on_arrival(self.request.row, self.cell.line)
             self.port.reply(self, self.reach_l2(now))
 
     def reach_l2(self, now: int) -> int:

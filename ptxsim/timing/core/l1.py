@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ptxsim.timing.core.interconnect import AtomicPacket, Packet, Port, StorePacket, WritePacket
 from ptxsim.timing.core.l2 import Cell
-from ptxsim.timing.core.lines import SECTORS, blend, blend_sectors, count
+from ptxsim.timing.core.lines import ALL_SECTORS, SECTORS, blend, blend_sectors, count
 from ptxsim.timing.core.requests import Policy, Request, Update
 
 if TYPE_CHECKING:
@@ -119,6 +119,11 @@ class L1:
     def invalidate(self) -> None:
         """Fills in flight end up in copies that nothing refers to, which cancels them."""
         self._copies.clear()
+
+    def preload(self, line: int) -> None:
+        copy = self._allocate(self.port.l2.cell(line))
+        copy.data, copy.valid = copy.cell.data, ALL_SECTORS
+        copy.cell.note_reader(self.port.sm)
 
     def load(self, request: Request, part: int, policy: Policy, cycle: int) -> None:
         parts = request.effect.parts

@@ -48,6 +48,7 @@ class GlobalEffect(Delivery):
         super().__init__(lanes, picks)
         self.parts = parts
         self.access = access  # for those who explain a stale read
+        self.on_arrival: Callable[[int, int], None] | None = None  # told the row and line that reach L2
 
     def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
         first, end = self.parts.firsts[row], self.parts.firsts[row + 1]
