@@ -101,6 +101,23 @@ def test_operands_that_all_warps_share(mode):
     assert not d[1].any()
 
 
+def test_a_guard_and_lanes_that_come_by_different_paths(mode):
+    name = "mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32"
+    a, b, c = random_operands(name)
+    cells = oracle.A_CELLS[8, 16], oracle.B_CELLS[8], oracle.c_cell
+    words = map(oracle.as_words, map(oracle.fragments, (a, b, c), cells), ["s8", "s8", "s32"])
+    d = np.zeros((2, 32, 2), np.int32)
+    instruction = f"""
+        mov.b32 d0, 7; mov.b32 d1, 7; mov.b32 %r0, a0; setp.eq.u32 %p1, %b, 1;
+        setp.lt.u32 %p0, %t, 11; @%p0 bra join;
+        mov.b32 %r0, 0; nanosleep.u32 100; mov.b32 %r0, a0;
+        join: @%p1 {name} {{d}}, {{{{%r0}}}}, {{b}}, {{c}};
+    """
+    run_on_registers(instruction, dict(zip("abc", words, strict=True)), d, mode=mode)
+    assert (d[0] == 7).all()
+    assert_same_bits(from_fragments(d, c.shape)[1], expected(90, name, a, b, c)[1])
+
+
 class SparseProblem:
     """A is held as its stored elements; each chunk of a row has four bits of metadata."""
 

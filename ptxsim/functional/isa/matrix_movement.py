@@ -3,6 +3,7 @@
 In a fragment, lane l holds two neighbouring elements of row l // 4.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ptxsim.functional.forms import lowering
 from ptxsim.functional.lanes import LANE, WARP_SIZE
 from ptxsim.functional.meetings import Align
 from ptxsim.functional.memory_ops import Load, Store
-from ptxsim.functional.operands import Derived, Source, Sources, Targets, join
+from ptxsim.functional.operands import Derived, Sources, Targets, join
 from ptxsim.functional.ops import Compute, Op
 from ptxsim.functional.site import Site
 from ptxsim.functional.tensor.fragments import across_lanes
@@ -27,17 +28,6 @@ def aligned(site: Site, *ops: Op) -> list[Op]:
     return [Align(site.costing("none"), site.origin.instruction), *ops]
 
 
-def _row_addresses(site: Site, operand: Operand) -> tuple[str, Source]:
-    """Lane 8m + r gives the address of row r of matrix m. Spare lanes are made to repeat those."""
-    space, given = site.address(operand, site.form.space)
-    givers = LANE % (8 * _count(site))
-    return space, Derived(lambda at: at if at.shape[-1] == 1 else at.take(givers, axis=-1), given)
-
-
-def _count(site: Site) -> int:
-    return int(site.form.count[1:])
-
-
 def _matrices(words: Array, *, transposed: bool | None) -> Array:
     """What the lanes hold, in their order, as [warps, matrices, 8, 8]."""
     matrices = np.ascontiguousarray(words).view(np.uint16).reshape(len(words), -1, 8, 8)
@@ -50,21 +40,26 @@ def _fragment(matrix: Array) -> Array:
 
 @lowering("ldmatrix.sync.aligned.m8n8.count{.trans}{.space}.b16 d, [a]", since=75, **_CHOICES)
 def ldmatrix(site: Site, d: Operand, a: Operand) -> list[Op]:
-    count = _count(site)
+    """Lane 8m + r gives the address of row r of matrix m."""
+    count = int(site.form.count[1:])
+    space, given = site.address(a, site.form.space)
+
+    def rows_only(address: Array) -> Array:
+        """The other lanes may hold anything, so they repeat the addresses that count."""
+        return address if address.shape[-1] == 1 else address.take(LANE % (8 * count), axis=-1)
 
     @across_lanes
     def fragments(rows: list[Array]) -> list[Array]:
         matrices = _matrices(rows[0], transposed=site.form.trans)
         return [_fragment(matrices[:, m]) for m in range(count)]
 
-    target = site.targets(d, B32, count)
-    load = Load(site.origin, *_row_addresses(site, a), _ROW_BYTES, target, lambda raw: fragments([raw]))
-    return aligned(site, load)
+    address, target = Derived(rows_only, given), site.targets(d, B32, count)
+    return aligned(site, Load(site.origin, space, address, _ROW_BYTES, target, lambda raw: fragments([raw])))
 
 
 @lowering("stmatrix.sync.aligned.m8n8.count{.trans}{.space}.b16 [a], r", since=90, **_CHOICES)
 def stmatrix(site: Site, a: Operand, r: Operand) -> list[Op]:
-    count = _count(site)
+    count = int(site.form.count[1:])
 
     @across_lanes
     def rows(registers: list[Array]) -> list[Array]:
@@ -72,7 +67,10 @@ def stmatrix(site: Site, a: Operand, r: Operand) -> list[Op]:
         return [join(matrices.reshape(-1, WARP_SIZE, 8))]
 
     data = Derived(lambda registers: rows(registers)[0], site.sources(r, B32, count))
-    return aligned(site, Store(site.origin, *_row_addresses(site, a), _ROW_BYTES, data=[data]))
+    gives_a_row = Derived(lambda: 8 * count > LANE)
+    guard = Derived(np.logical_and, site.origin.guard, gives_a_row) if site.origin.guard else gives_a_row
+    origin = replace(site.origin, guard=guard)
+    return aligned(site, Store(origin, *site.address(a, site.form.space), _ROW_BYTES, data=[data]))
 
 
 @lowering("movmatrix.sync.aligned.m8n8.trans.b16 d, a", cost="shuffle", since=75)

@@ -71,10 +71,11 @@ def _in_every_row(syntax: str, rows: list[Row], **options: Any) -> Callable[[Fun
 
     def declare(function: Function) -> Function:
         for first, shapes, factors, sums in rows:
-            types = {"atype": factors, "btype": factors, "ctype": sums, "dtype": sums}
-            given: dict[str, Any] = {"shape": shapes, **types, **_EXTRA_CHOICES, **options}
             written = syntax.replace("%", _EXTRAS.get(factors, ""))
-            lowering(written, cost="tensor", since=partial(_since, first), **given)(function)
+            offered = {"atype": factors, "btype": factors, "ctype": sums, "dtype": sums, **_EXTRA_CHOICES}
+            given: dict[str, Any] = {slot: offered[slot] for slot in offered if f".{slot}" in written}
+            given.update(options, shape=shapes, cost="tensor", since=partial(_since, first))
+            lowering(written, **given)(function)
         return function
 
     return declare
