@@ -13,13 +13,15 @@ import numpy as np
 
 from ptxsim.arguments import passed
 from ptxsim.arrays import DeviceArray, bytes_of
+from ptxsim.checks.barrier_misuse import BarrierMisuse
 from ptxsim.checks.hangs import hang, whereabouts
 from ptxsim.checks.progress import ProgressWatch
+from ptxsim.checks.races.detector import RaceDetector
 from ptxsim.checks.spins import SpinWatch
 from ptxsim.checks.stale import StaleReads
 from ptxsim.errors import Error, LaunchError, PtxError, suggestion
 from ptxsim.functional.decode import decode
-from ptxsim.functional.engine import Deadlock, Engine, Observer
+from ptxsim.functional.engine import Deadlock, Engine
 from ptxsim.functional.image import Image, element_dtype
 from ptxsim.functional.launch import Fault, Launch
 from ptxsim.functional.memory import DeviceMemory
@@ -144,14 +146,18 @@ class Kernel:
 
     def _run(self, launch: Launch, progress: Callable[[int, int], None] | None) -> tuple[Report, bool]:
         device, stale_reads = self._device, StaleReads(launch)
-        observers: list[Observer] = [SpinWatch(stale_reads), *([ProgressWatch(progress)] if progress else [])]
+        launch.observers.append(SpinWatch(stale_reads))
+        if progress:
+            launch.observers.append(ProgressWatch(progress))
+        if device._check:
+            launch.observers += [RaceDetector(launch), BarrierMisuse(launch)]
         engine: Engine
         if device._mode == "timed":
             engine = TimedEngine(
-                launch, observers, self._schedule, device._settings, device._variation, stale_reads.on_hit
+                launch, self._schedule, device._settings, device._variation, stale_reads.on_hit
             )
         else:
-            engine = FunctionalEngine(launch, observers)
+            engine = FunctionalEngine(launch)
 
         fatal: list[Finding] = []
         try:
@@ -171,7 +177,7 @@ class Kernel:
         except KeyboardInterrupt as interrupt:
             interrupt.add_note(whereabouts(engine))
             raise
-        findings = fatal + stale_reads.findings()
+        findings = fatal + stale_reads.findings() + [f for o in launch.observers for f in o.findings()]
         output = "".join(launch.printed)
         return Report(engine.cycles, engine.warp_instructions, engine.metrics(), findings, output), not fatal
 

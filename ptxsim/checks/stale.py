@@ -122,7 +122,7 @@ class _Event(NamedTuple):
 
 
 def _advice(load: Op) -> str:
-    if isinstance(load, Load) and load.route == "readonly_load":
+    if isinstance(load, Load) and load.is_non_coherent:
         return (
             "ld.global.nc is only for data that the kernel never writes. "
             "Use a plain load after an acquire (in CUDA, drop __ldg or const __restrict__)."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, NamedTuple
 
 from ptxsim.functional.launch import Launch
@@ -11,8 +11,14 @@ from ptxsim.functional.launch import Launch
 if TYPE_CHECKING:
     from ptxsim.functional.batch import Batch
     from ptxsim.functional.blocks import Block
+    from ptxsim.functional.meetings import Meeting
+    from ptxsim.functional.memory_ops import MemoryOp, Wait
     from ptxsim.functional.ops import Op
+    from ptxsim.functional.port import Arrivals
+    from ptxsim.functional.spaces import Access
     from ptxsim.functional.wave import Wave
+    from ptxsim.ptx.types import Array
+    from ptxsim.results import Finding
 
 
 AT_BARRIER = "other warps to reach the barrier"
@@ -38,11 +44,27 @@ class Observer:
     def on_block(self, engine: Engine, batch: Batch, block: Block) -> None:
         """A batch is about to run a basic block."""
 
+    # These come when an instruction is computed. The wave's port says when it really happens.
+
+    def on_access(self, batch: Batch, op: MemoryOp, access: Access, words: Array | None) -> None:
+        """`words` are what a store's active lanes write."""
+
+    def on_wait(self, batch: Batch, op: Wait, active: Array | None) -> None:
+        pass
+
+    def on_arrivals(self, batch: Batch, arrivals: Arrivals) -> None:
+        pass
+
+    def on_meeting(self, batch: Batch, ops: list[Meeting], present: Array, group: Array) -> None:
+        """The lanes `present` have met, at one op or at several, each with the lanes of its `group`."""
+
+    def findings(self) -> list[Finding]:
+        return []
+
 
 class Engine(ABC):
-    def __init__(self, launch: Launch, observers: Sequence[Observer]) -> None:
+    def __init__(self, launch: Launch) -> None:
         self.launch = launch
-        self.observers = observers
         self.warp_instructions = 0
         self.blocks_started = 0
         self.blocks_finished = 0

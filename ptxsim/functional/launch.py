@@ -11,6 +11,7 @@ from ptxsim.functional.memory import Buffer, DeviceMemory
 from ptxsim.results import Finding
 
 if TYPE_CHECKING:
+    from ptxsim.functional.engine import Observer
     from ptxsim.functional.ops import Op
     from ptxsim.functional.program import Program
 
@@ -45,6 +46,7 @@ class Launch:
     sm_count: int
     max_warps: int  # of one SM
     blocks_per_sm: int
+    observers: list[Observer] = field(default_factory=list)
     printed: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:

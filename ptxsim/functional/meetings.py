@@ -59,7 +59,10 @@ class Meeting(Terminator):
 
         moves: list[Move] = []
         if len(rows := np.flatnonzero(present)):
-            result = self.conclude(batch, rows, members & present[:, None], operands)
+            group = members & present[:, None]
+            result = self.conclude(batch, rows, group, operands)
+            for observer in batch.wave.launch.observers:
+                observer.on_meeting(batch, [self], present, group)
             self.target.write(batch, result, None if present is batch.lanes else to_flags(present))
             moves.append((self.next, present))
         if present is not lanes:
@@ -69,6 +72,10 @@ class Meeting(Terminator):
 
 class Align(Meeting):
     """Gathers the warp in front of an .aligned instruction, which then runs as any other op."""
+
+
+class WarpBarrier(Meeting):
+    """The one meeting of lanes that also orders their memory accesses."""
 
 
 class Collective(Meeting):
@@ -84,6 +91,7 @@ class BlockBarrier(Meeting):
     """The sources are the barrier's name, its thread count (0 for all), and a vote if any."""
 
     waits = True
+    is_aligned = True
 
     def conclude(self, batch: Batch, rows: Array, group: Array, operands: list[Array]) -> None:
         lanes = group[:, 0]
@@ -102,6 +110,8 @@ class BlockBarrier(Meeting):
             votes = (np.bitwise_count(lanes & to_masks(operands[2])) + (voters << 32))[rows]
         arrivals = Arrivals(self, rows, names[rows], threads[rows] // WARP_SIZE, votes, self.waits)
         batch.wave.port.arrive(batch, arrivals)
+        for observer in batch.wave.launch.observers:
+            observer.on_arrivals(batch, arrivals)
 
 
 @dataclass
@@ -166,6 +176,8 @@ def _conclude(batch: Batch, row: int, parties: list[Party]) -> list[Move]:
         operands = [np.where(to_flags(mask)[0], own, others) for own, others in pairs]
     group = in_row(sum(party.lanes for party in parties))[:, None]
     result = parties[0].op.conclude(batch, np.array([row]), group, operands)
+    for observer in batch.wave.launch.observers:
+        observer.on_meeting(batch, [party.op for party in parties], group[:, 0], group & parties[0].members)
 
     batch.write_back()
     for party in parties:

@@ -54,8 +54,14 @@ class MemoryOp(Op):
     def locate(self, batch: Batch, only: Array | None) -> list[Access]:
         return self._locator.locate(batch, self.address.read(batch), batch.narrowed(only))
 
+    def announce(self, batch: Batch, access: Access, words: Array | None = None) -> None:
+        for observer in batch.wave.launch.observers:
+            observer.on_access(batch, self, access, words)
+
 
 class Load(MemoryOp, Receiver):
+    is_non_coherent = False
+
     def __init__(
         self,
         origin: Origin,
@@ -78,6 +84,7 @@ class Load(MemoryOp, Receiver):
         accesses = self.locate(batch, only)
         for access in accesses:
             raw = batch.wave.port.load(batch, self, access)
+            self.announce(batch, access)
             if raw is not None:
                 self.receive(batch, raw, only if len(accesses) == 1 else access.active)
 
@@ -92,6 +99,7 @@ class Store(MemoryOp):
         for access in self.locate(batch, only):
             words = access.of_active_lanes(data, batch.size)
             batch.wave.port.store(batch, self, access, words)
+            self.announce(batch, access, words)
 
 
 class Atomic(MemoryOp, Receiver):
@@ -122,6 +130,7 @@ class Atomic(MemoryOp, Receiver):
         for access in self.locate(batch, only):
             flat = [access.of_active_lanes(operand, batch.size) for operand in operands]
             found = batch.wave.port.atomic(batch, self, access, flat)
+            self.announce(batch, access)
             if found is not None:
                 self.receive(batch, access.by_lane(found), access.active)
 
@@ -158,9 +167,10 @@ class AsyncCopy(MemoryOp):
         if chosen.any():
             active = batch.narrowed(chosen)
             for access in locator.locate(batch, source, active) if locator else [None]:
-                batch.wave.port.copy(
-                    batch, self, access, replace(to, active=access.active if access else active)
-                )
+                destination = replace(to, active=access.active if access else active)
+                batch.wave.port.copy(batch, self, access, destination)
+                for side in filter(None, (access, destination)):
+                    self.announce(batch, side)
 
 
 class Probe(Receiver):
@@ -195,4 +205,7 @@ class Wait(Op):
         self.polls = reason in ("fence", "sleep")
 
     def perform(self, batch: Batch, only: Array | None) -> None:
-        batch.wave.port.wait(batch, self, batch.narrowed(only))
+        active = batch.narrowed(only)
+        batch.wave.port.wait(batch, self, active)
+        for observer in batch.wave.launch.observers:
+            observer.on_wait(batch, self, active)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -60,6 +61,17 @@ class Port(ABC):
     def peek(self, buffer: Buffer, offset: int, size: int) -> bytes:
         """The current bytes of a buffer, as the host would see them."""
         return buffer.data[offset : offset + size].tobytes()
+
+    def when_issued(self, op: Op | None, lanes: Array, tell: Callable[[list[int]], None]) -> None:
+        """Report the rows with any `lanes` as they issue an op; with None, the one that ends the block."""
+        tell(np.flatnonzero(lanes).tolist())
+
+    def when_performed(
+        self, op: Op, access: Access, lanes: Array, tell: Callable[[int, range | None], None]
+    ) -> None:
+        """Report each row of a global access as it takes effect, with the addresses that do if not all."""
+        for row in np.flatnonzero(lanes).tolist():
+            tell(row, None)
 
     @abstractmethod
     def probe(self, batch: Batch, op: Probe, active: Array | None) -> Array | None: ...

@@ -1,6 +1,6 @@
 """Functional mode: runs whole blocks together, as fast as NumPy allows."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from zlib import crc32
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from ptxsim.functional.barriers import Barrier, BlockBarriers
 from ptxsim.functional.batch import Batch
 from ptxsim.functional.blocks import Block
-from ptxsim.functional.engine import AT_BARRIER, Deadlock, Engine, Observer, Position, parked_positions
+from ptxsim.functional.engine import AT_BARRIER, Deadlock, Engine, Position, parked_positions
 from ptxsim.functional.launch import Launch
 from ptxsim.functional.memory_ops import Probe, Wait
 from ptxsim.functional.ops import Op
@@ -25,8 +25,8 @@ Places = dict[int, Array]  # by the rank of a block, the lanes of each slot that
 class FunctionalEngine(Engine):
     """Runs one wave at a time. If a wave spins, later ones start too, up to what the GPU holds."""
 
-    def __init__(self, launch: Launch, observers: Sequence[Observer]) -> None:
-        super().__init__(launch, observers)
+    def __init__(self, launch: Launch) -> None:
+        super().__init__(launch)
         self._runs: list[_WaveRun] = []
 
     def run(self) -> None:
@@ -92,7 +92,7 @@ class _WaveRun(Port):
         engine = self._engine
         while not (block.patience and self._must_yield(batch, block)):
             self._running = batch, block
-            for observer in engine.observers:
+            for observer in self._launch.observers:
                 observer.on_block(engine, batch, block)
             block.plan.run(batch)
             engine.warp_instructions += block.instructions * batch.size

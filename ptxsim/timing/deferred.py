@@ -22,6 +22,7 @@ from ptxsim.timing.core.effects import (
     BarrierArrival,
     Effect,
     LocalAccess,
+    Notice,
     Reading,
     SharedLoad,
     SharedUpdate,
@@ -29,7 +30,7 @@ from ptxsim.timing.core.effects import (
 )
 from ptxsim.timing.core.l2 import Cell
 from ptxsim.timing.core.lines import LINE_BITS, LINE_BYTES
-from ptxsim.timing.core.requests import POLICIES, GlobalAtomic, GlobalLoad, GlobalStore, Policy
+from ptxsim.timing.core.requests import POLICIES, GlobalAtomic, GlobalEffect, GlobalLoad, GlobalStore, Policy
 from ptxsim.timing.core.steps import Inbox
 from ptxsim.timing.segments import Stretch
 
@@ -129,6 +130,18 @@ class DeferringPort(Port):
                 low, high = max(start, line << LINE_BITS), min(start + len(data), line + 1 << LINE_BITS)
                 data[low - start : high - start] = cell.data[low % LINE_BYTES :][: high - low]
         return bytes(data)
+
+    def when_issued(self, op: Op | None, lanes: Array, tell: Callable[[list[int]], None]) -> None:
+        self.effects[self._step_of[op] if op else -1].append(Notice(lanes.tolist(), tell))
+
+    def when_performed(
+        self, op: Op, access: Access, lanes: Array, tell: Callable[[int, range | None], None]
+    ) -> None:
+        for effect in self.effects[self._step_of[op]]:
+            if isinstance(effect, GlobalEffect) and effect.access is access:
+                effect.on_arrival = lambda row, line: tell(
+                    row, range(line << LINE_BITS, line + 1 << LINE_BITS)
+                )
 
     def _policy(self, route: str) -> Policy:
         return POLICIES[self._settings[f"l1.{route}"]]

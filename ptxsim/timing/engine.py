@@ -1,6 +1,6 @@
 """Timed mode: the timing core drives, and asks for instructions to be computed as it needs them."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from itertools import islice, zip_longest
 from typing import NamedTuple, cast
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from ptxsim.functional.batch import Batch
 from ptxsim.functional.control import Exit
-from ptxsim.functional.engine import AT_BARRIER, Deadlock, Engine, Observer, Position, parked_positions
+from ptxsim.functional.engine import AT_BARRIER, Deadlock, Engine, Position, parked_positions
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.launch import Launch
 from ptxsim.functional.memory import REGION_BITS, region_base
@@ -43,13 +43,12 @@ class TimedEngine(Engine):
     def __init__(
         self,
         launch: Launch,
-        observers: Sequence[Observer],
         schedule: Schedule,
         settings: Settings,
         variation: Variation,
         on_stale_hit: Callable[[StaleHit], None],
     ) -> None:
-        super().__init__(launch, observers)
+        super().__init__(launch)
         self._schedule = schedule
         self._variation = variation
         self._settings = settings
@@ -118,7 +117,7 @@ class TimedEngine(Engine):
         batch = Batch(wave, np.array(slots), np.array(lanes, np.uint32))
         if stretch.is_first:
             self._note_progress()
-            for observer in self.observers:
+            for observer in self.launch.observers:
                 observer.on_block(self, batch, stretch.block)
             self.warp_instructions += stretch.block.instructions * batch.size
         self._port.begin(stretch)

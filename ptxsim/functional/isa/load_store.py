@@ -109,9 +109,9 @@ def ld(site: Site, d: Operand, a: Operand, *_policy: Operand) -> Op:
     route = _ROUTES.get(form.cop or form.priority, "readonly_load" if form.nc else "load")
     if ordering.leaves_sm:
         route = "strong_load"
-    return Load(
-        _origin(site, space), space, address, access_size(form), *data_target(site, d), ordering, route
-    )
+    op = Load(_origin(site, space), space, address, access_size(form), *data_target(site, d), ordering, route)
+    op.is_non_coherent = bool(form.nc)
+    return op
 
 
 @lowering(

@@ -5,7 +5,7 @@ from typing import Any
 
 from ptxsim.functional.forms import Function, lowering
 from ptxsim.functional.isa.load_store import SCOPES
-from ptxsim.functional.meetings import BlockBarrier, Meeting
+from ptxsim.functional.meetings import BlockBarrier, WarpBarrier
 from ptxsim.functional.memory_ops import Probe, Wait
 from ptxsim.functional.operands import Sink
 from ptxsim.functional.ops import Compute, Op, Ordering
@@ -31,15 +31,16 @@ def _barrier_form(tail: str, **choices: Any) -> Callable[[Function], Function]:
 
 def _arrival(site: Site, name: Operand, threads: Operand = 0, *vote: Operand) -> BlockBarrier:
     sources = [site.source(name, U32), site.source(threads, U32), *(site.source(v, PRED) for v in vote)]
-    return BlockBarrier(site.origin, "barrier", sources=sources)
+    op = BlockBarrier(site.origin, "barrier", sources=sources)
+    op.waits = not site.form.arrive
+    op.is_aligned = bool(site.form.aligned) or site.form.opcode == "bar"
+    return op
 
 
 @_barrier_form(".sync a, b?")
 @_barrier_form(".arrive a, b")
 def barrier(site: Site, *operands: Operand) -> Op:
-    op = _arrival(site, *operands)
-    op.waits = not site.form.arrive
-    return op
+    return _arrival(site, *operands)
 
 
 @_barrier_form(".red.op.type d, a, b?, c", op="popc", type="u32")
@@ -55,7 +56,7 @@ def barrier_with_vote(site: Site, d: Operand, name: Operand, *rest: Operand) -> 
 
 @lowering("bar.warp.sync members")
 def warp_barrier(site: Site, members: Operand) -> Op:
-    return Meeting(site.origin, "bar.warp.sync", site.source(members, B32))
+    return WarpBarrier(site.origin, "bar.warp.sync", site.source(members, B32))
 
 
 @lowering("fence{.semantics}.scope", semantics="sc acq_rel", scope=SCOPES, cost="fence")

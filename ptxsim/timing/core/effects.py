@@ -28,6 +28,18 @@ class Effect:
         pass
 
 
+class Notice(Effect):
+    """Tells an observer that a row has issued. It takes no time."""
+
+    def __init__(self, lanes: list[int], tell: Callable[[list[int]], None]) -> None:
+        super().__init__(lanes)
+        self._tell = tell
+
+    def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
+        tell = self._tell
+        tell([row])
+
+
 class Delivery(Effect):
     """An effect that hands bytes to the lanes."""
 

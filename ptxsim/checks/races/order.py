@@ -1,0 +1,109 @@
+"""The happens-before order, as a graph that is searched only when two accesses conflict.
+
+Vector clocks would need an entry for each thread. Here a synchronisation costs one node, and most
+questions are settled by counting barriers, with no search at all.
+"""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Iterable
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+from ptxsim.functional.lanes import WARP_SIZE
+
+
+class Node:
+    """Whoever holds a node is ordered after what it covers, and after all that its parents cover.
+
+    It covers `lanes` of `warps` up to step `time`, and the whole of `block` up to its `epoch`-th barrier.
+    """
+
+    __slots__ = ("block", "epoch", "lanes", "parents", "time", "warps")
+
+    def __init__(
+        self, parents: Iterable[Node | None], time: int, warps: Iterable[int] = (), lanes: int = 0
+    ) -> None:
+        self.parents = {parent for parent in parents if parent}
+        self.time = time
+        self.warps = list(warps)
+        self.lanes = lanes
+        self.block = self.epoch = 0
+
+
+class View(NamedTuple):
+    """What a warp's lanes are ordered after."""
+
+    epoch: int  # barriers of the whole block so far
+    warp_epoch: int  # meetings of the whole warp so far
+    nodes: tuple[Node | None, ...]  # by lane
+
+
+class Ledger:
+    """Numbers the warps' steps in the order in which they issue. Warps are numbered across the grid."""
+
+    def __init__(self) -> None:
+        self.warps, self.ops, self.view_numbers = array("q"), array("q"), array("q")  # by step
+        self.performed: dict[int, int] = {}  # for strong steps, their order at the point of coherence
+        self.completion: dict[int, int] = {}  # for asynchronous steps, the step that waited for them
+        self.views = [View(0, 0, (None,) * WARP_SIZE)]
+        self._turns = 0
+        self._current: dict[int, int] = {}
+
+    @property
+    def now(self) -> int:
+        return len(self.warps)
+
+    def record(self, warps: list[int], op: int) -> range:
+        """Add a step for each warp, and return their numbers."""
+        first = self.now
+        self.warps.extend(warps)
+        self.ops.extend([op] * len(warps))
+        self.view_numbers.extend([self._current.get(warp, 0) for warp in warps])
+        return range(first, self.now)
+
+    def perform(self, step: int) -> None:
+        self._turns += 1
+        self.performed[step] = self._turns
+
+    def view_of(self, warp: int) -> View:
+        return self.views[self._current.get(warp, 0)]
+
+    def update(self, warp: int, view: View) -> None:
+        self._current[warp] = len(self.views)
+        self.views.append(view)
+
+
+class Past:
+    """All that one node covers, found latest first and only as far back as is asked."""
+
+    def __init__(self, node: Node) -> None:
+        self._frontier = [(-node.time, 0, node)]
+        self._seen = {node}
+        self._epochs: dict[int, int] = {}
+        self._spans: dict[int, list[tuple[int, int]]] = {}
+
+    def uncovered(self, step: int, warp: int, lanes: int, block: int, epoch: int) -> int:
+        """Those of a step's lanes that it is not ordered after."""
+        for time, covered in self._spans.get(warp, []):
+            if time > step and not (lanes := lanes & ~covered):
+                break
+        while lanes and self._epochs.get(block, 0) <= epoch:
+            if not self._frontier or -self._frontier[0][0] <= step:
+                return lanes
+            node = self._visit_latest()
+            if warp in node.warps:
+                lanes &= ~node.lanes
+        return 0
+
+    def _visit_latest(self) -> Node:
+        node = heappop(self._frontier)[2]
+        if node.epoch > self._epochs.get(node.block, 0):
+            self._epochs[node.block] = node.epoch
+        for warp in node.warps:
+            self._spans.setdefault(warp, []).append((node.time, node.lanes))
+        for parent in node.parents - self._seen:
+            self._seen.add(parent)
+            heappush(self._frontier, (-parent.time, len(self._seen), parent))
+        return node

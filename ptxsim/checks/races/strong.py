@@ -1,0 +1,73 @@
+"""Follows strong accesses to where they meet each other.
+
+Those of one block meet in their SM, in the order of issue. Those of different blocks meet in L2.
+"""
+
+from ptxsim.checks.races.order import Ledger, Node
+from ptxsim.checks.races.synchronisation import BLOCK, DEVICE, Lanes, Synchronisation, lanes_in
+from ptxsim.functional.memory_ops import Atomic, Load, MemoryOp
+from ptxsim.functional.ops import Ordering
+from ptxsim.ptx.types import Array
+
+
+class StrongAccess:
+    """One instruction in one batch. `addresses` is None if it cannot be part of a release pattern."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        sync: Synchronisation,
+        op: MemoryOp,
+        reach: int,
+        warps: list[int],
+        masks: list[int],
+        addresses: Array | None,
+    ) -> None:
+        self._ledger = ledger
+        self._sync = sync
+        self._op = op
+        self.reach = reach
+        self._warps = warps
+        self._masks = masks
+        self._addresses = addresses
+        self._on_the_way: dict[int, tuple[int, Lanes, dict[int, Node] | None]] = {}
+
+    def issued(self, row: int, step: int) -> None:
+        op, warp, ordering = self._op, self._warps[row], self._op.ordering
+        lanes: Lanes = []
+        if self._addresses is not None:
+            addresses = self._addresses[row].tolist()
+            lanes = [(lane, addresses[lane]) for lane in lanes_in(self._masks[row])]
+        if isinstance(op, Atomic) and op.follows_copies:
+            self._sync.wait_for_copies(warp, None)
+            ordering = Ordering("release", ordering.scope)
+
+        def releases(reach: int) -> dict[int, Node] | None:
+            return None if isinstance(op, Load) else self._sync.releases_of(warp, lanes, ordering, reach)
+
+        if self.reach == DEVICE:
+            self._on_the_way[row] = step, lanes, releases(DEVICE)
+        else:
+            self._ledger.perform(step)
+        self._meet(row, lanes, BLOCK, releases(BLOCK))
+
+    def performed(self, row: int, addresses: range | None) -> None:
+        """The row's lanes with the given addresses, or all of them, have reached L2."""
+        step, lanes, releases = self._on_the_way[row]
+        self._ledger.perform(step)
+        self._meet(
+            row, [lane for lane in lanes if addresses is None or lane[1] in addresses], DEVICE, releases
+        )
+
+    def _meet(self, row: int, lanes: Lanes, reach: int, releases: dict[int, Node] | None) -> None:
+        op = self._op
+        reads = isinstance(op, Load) or (isinstance(op, Atomic) and not op.instruction.name.startswith("red"))
+        if lanes:
+            self._sync.access(
+                self._warps[row],
+                lanes,
+                reach,
+                op.ordering if reads else None,
+                releases,
+                isinstance(op, Atomic),
+            )

@@ -1,0 +1,164 @@
+"""What barriers, fences and strong accesses add to the happens-before order."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from ptxsim.checks.races.order import Ledger, Node, View
+from ptxsim.functional.lanes import ALL_LANES, WARP_SIZE
+from ptxsim.functional.ops import Ordering
+
+BLOCK, DEVICE = 0, 1  # how far a release or an acquire reaches; every block is a cluster of its own
+_NOT_AN_ACCESS = -1
+Lanes = list[tuple[int, int]]  # each with the address that it accesses
+
+
+def reach_of(ordering: Ordering) -> int:
+    return DEVICE if ordering.scope in ("gpu", "sys") else BLOCK
+
+
+def lanes_in(mask: int) -> list[int]:
+    return [lane for lane in range(WARP_SIZE) if mask >> lane & 1]
+
+
+@dataclass
+class _Patterns:
+    """Half-finished release and acquire patterns of one warp, by reach and then by lane."""
+
+    fences: tuple[dict[int, tuple[View, int]], ...] = field(default_factory=lambda: ({}, {}))
+    observed: tuple[dict[int, set[Node]], ...] = field(default_factory=lambda: ({}, {}))
+
+
+@dataclass
+class _Copies:
+    open: list[int] = field(default_factory=list)
+    committed: list[list[int]] = field(default_factory=list)
+
+
+class Synchronisation:
+    def __init__(self, ledger: Ledger, warps_per_block: int) -> None:
+        self._ledger = ledger
+        self._warps_per_block = warps_per_block
+        self._barriers: dict[tuple[int, int], Node] = {}  # by block and epoch
+        self._named_barriers: dict[tuple[int, int], Node] = {}  # by block and name, until complete
+        self._patterns: defaultdict[int, _Patterns] = defaultdict(_Patterns)
+        self._copies: defaultdict[int, _Copies] = defaultdict(_Copies)
+        # What reading a location acquires, and the thread that released it: within a block, or anywhere.
+        self._released: dict[tuple[int, int], tuple[Node, int]] = {}
+
+    def arrive(self, warp: int, name: int, warps_expected: int, waits: bool) -> None:
+        """The warp takes the barrier's node at once, since it does nothing more until that is complete."""
+        ledger, block = self._ledger, warp // self._warps_per_block
+        view = ledger.view_of(warp)
+        epoch = view.epoch
+        if warps_expected:
+            node = self._named_barriers.setdefault((block, name), Node([], 0))
+            node.parents.add(Node(view.nodes, ledger.now, [warp], ALL_LANES))
+            if len(node.parents) >= warps_expected:
+                del self._named_barriers[block, name]
+        else:
+            epoch += 1
+            node = self._barriers.setdefault((block, epoch), Node([], 0))
+            node.block, node.epoch = block, epoch
+            node.parents.update(filter(None, view.nodes))
+        node.time = ledger.now
+        if waits:
+            ledger.update(warp, View(epoch, view.warp_epoch + 1, (node,) * WARP_SIZE))
+
+    def meet(self, warp: int, lanes: int, is_whole_warp: bool) -> None:
+        view, members = self._ledger.view_of(warp), lanes_in(lanes)
+        node = Node([view.nodes[lane] for lane in members], self._ledger.now, [warp], lanes)
+        nodes = tuple(node if lanes >> lane & 1 else own for lane, own in enumerate(view.nodes))
+        self._ledger.update(warp, View(view.epoch, view.warp_epoch + is_whole_warp, nodes))
+
+    def fence(self, warp: int, lanes: int, ordering: Ordering) -> None:
+        """fence.sc counts as acq_rel: the order of two differs between runs, so nothing may rest on it."""
+        patterns, members, reaches = self._patterns[warp], lanes_in(lanes), range(reach_of(ordering) + 1)
+        if ordering.acquires:
+            for reach in reaches:
+                observed = patterns.observed[reach]
+                self._acquire(warp, {lane: observed.pop(lane) for lane in members if lane in observed})
+        if ordering.releases:
+            for reach in reaches:
+                patterns.fences[reach].update(
+                    dict.fromkeys(members, (self._ledger.view_of(warp), self._ledger.now))
+                )
+
+    def _acquire(self, warp: int, gained: dict[int, set[Node]]) -> None:
+        if not gained:
+            return
+        view = self._ledger.view_of(warp)
+        nodes, joins = list(view.nodes), dict[frozenset[Node | None], Node]()
+        for lane, more in gained.items():
+            own = nodes[lane]
+            if not (own and more <= own.parents):  # or every turn of a polling loop would add a node
+                parents = frozenset([own, *more])
+                nodes[lane] = joins.setdefault(parents, Node(parents, self._ledger.now))
+        if joins:
+            self._ledger.update(warp, view._replace(nodes=tuple(nodes)))
+
+    def releases_of(self, warp: int, lanes: Lanes, ordering: Ordering, reach: int) -> dict[int, Node]:
+        """What each lane's write makes visible: all so far if it releases, or else up to its last fence."""
+        if ordering.releases:
+            now = self._ledger.view_of(warp), self._ledger.now
+            points = {lane: now for lane, _ in lanes}
+        else:
+            fences = self._patterns[warp].fences[reach] if warp in self._patterns else {}
+            points = {lane: fences[lane] for lane, _ in lanes if lane in fences}
+        return {
+            lane: Node([view.nodes[lane]], time, [warp], 1 << lane) for lane, (view, time) in points.items()
+        }
+
+    def access(
+        self,
+        warp: int,
+        lanes: Lanes,
+        reach: int,
+        ordering: Ordering | None,
+        releases: dict[int, Node] | None,
+        continues: bool,
+    ) -> None:
+        """A strong access, which reads if it has an `ordering` and writes if it has `releases`.
+
+        A write ends the release sequence there, unless it `continues` it or is the releaser's own.
+        """
+        domain = -1 if reach == DEVICE else warp // self._warps_per_block
+        gained: dict[int, set[Node]] = {}
+        for lane, address in lanes:
+            thread = warp * WARP_SIZE + lane
+            found, releaser = self._released.get((domain, address), (None, None))
+            if found and ordering:
+                gained[lane] = {found}
+            if releases is None:
+                continue
+            kept = found if continues or releaser == thread else None
+            if own := releases.get(lane):
+                self._released[domain, address] = (
+                    (Node([own, kept], self._ledger.now) if kept else own),
+                    thread,
+                )
+            elif found and not kept:
+                del self._released[domain, address]
+        if ordering and ordering.acquires:
+            self._acquire(warp, gained)
+        else:
+            for lane, nodes in gained.items():
+                self._patterns[warp].observed[reach].setdefault(lane, set()).update(nodes)
+
+    def start_copy(self, warp: int, step: int) -> None:
+        self._copies[warp].open.append(step)
+
+    def commit_copies(self, warp: int) -> None:
+        copies = self._copies[warp]
+        copies.committed.append(copies.open)
+        copies.open = []
+
+    def wait_for_copies(self, warp: int, spared: int | None) -> None:
+        """Complete all committed groups but the latest `spared`; with None, every copy so far."""
+        copies = self._copies[warp]
+        groups = [*copies.committed, copies.open] if spared is None else copies.committed[: -spared or None]
+        (step,) = self._ledger.record([warp], _NOT_AN_ACCESS)
+        for group in groups:
+            self._ledger.completion.update(dict.fromkeys(group, step))
+            group.clear()
+        if spared is not None:
+            del copies.committed[: len(groups)]
