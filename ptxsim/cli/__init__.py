@@ -7,6 +7,7 @@ import click
 
 import ptxsim
 from ptxsim.cli.info import info
+from ptxsim.cli.litmus import litmus
 from ptxsim.cli.run import run
 from ptxsim.timing.core import gpu
 
@@ -32,7 +33,9 @@ def _version() -> str:
     return f"{ptxsim.__version__} ({'compiled' if is_compiled else 'uncompiled'} timing core)"
 
 
-@click.group(cls=_Commands, commands=[run, info], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands, commands=[run, info, litmus], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(_version(), prog_name="ptxsim", message="%(prog)s %(version)s")
 def main() -> None:
     """Run PTX kernels with no GPU, through a timing model whose caches hold real values."""

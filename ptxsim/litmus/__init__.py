@@ -1,0 +1,1 @@
+"""Litmus tests: small concurrent programs, each with a question about its outcome."""

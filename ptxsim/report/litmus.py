@@ -1,0 +1,25 @@
+"""The results of litmus tests, as text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ptxsim.report.terminal import _console, _count
+
+
+def print_litmus(results: Sequence[Mapping[str, Any]]) -> None:
+    console = _console()
+    width = max(len("file"), *(len(result["file"]) for result in results))
+    console.print(f"{'file':{width}}  {'runs':>7}  witnesses  {'hangs':>7}", style="bold")
+    for result in results:
+        if "unsupported" in result:
+            console.print(f"{result['file']:{width}}  unsupported: {result['unsupported']}", style="dim")
+        else:
+            console.print("{file:{0}}  {runs:7,}  {witnesses:9,}  {hangs:7,}".format(width, **result))
+    if len(results) > 1:
+        seen, hung, unsupported = (
+            sum(bool(result.get(key)) for result in results) for key in ("witnesses", "hangs", "unsupported")
+        )
+        console.print(
+            f"{_count(len(results), 'test')}: {seen} with a witness, {hung} with a hang, "
+            f"{unsupported} unsupported"
+        )
