@@ -128,7 +128,11 @@ def nans_of(to, source, flags, bits):
     if "ftz" in flags and source == "f32":
         bits = g.nan
     moved = bits // g.sign * f.sign | f.infinity | bits % (1 << g.fraction) << f.fraction >> g.fraction
-    if not flags and (to, source) in (("f32", "f32"), ("f64", "f64"), ("f32", "bf16")):
+    if not {"ftz", *TO_WHOLE} & set(flags) and (to, source) in (
+        ("f32", "f32"),
+        ("f64", "f64"),
+        ("f32", "bf16"),
+    ):
         return moved
     return moved | 1 << f.fraction - 1 if "f64" in (to, source) and f.size > 16 else f.nan
 
@@ -147,7 +151,7 @@ def check_between_floats(to, source, flags):
 @pytest.mark.parametrize("source", FLOATS)
 @pytest.mark.parametrize("to", FLOATS)
 def test_float_to_float(to, source):
-    narrows = FORMATS[to].size <= FORMATS[source].size
+    narrows = FORMATS[to].size <= FORMATS[source].size or source == "bf16"
     roundings = [[mode] for mode in (TO_WHOLE if to == source else MODES if narrows else [])]
     if FORMATS[to].size >= FORMATS[source].size:
         roundings.append([])

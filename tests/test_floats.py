@@ -103,6 +103,7 @@ def test_constants_alone(name):
         ("fma.rn.f64", (0x3FF0000002000000, 0x3FF0000004000000, 1 << 52), 0x3FF0000006000001),
         ("fma.rn.bf16", (0x3F88, 0x3F88, 0x0080), 0x3F91),
         ("fma.rn.f16", (0x5C10, 0x4420, 0x0001), 0x6431),
+        ("rcp.rn.ftz.f64", (0x7FE << 52,), 1 << 51),  # ptxas ignores this .ftz
         # Just under the least normal number: .ftz flushes it though a subnormal's rounding would lift it.
         ("mul.rn.f32", (0x3F7FFFFF, 0x00800000), 0x00800000),
         ("mul.rn.ftz.f32", (0x3F7FFFFF, 0x00800000), 0),
@@ -187,6 +188,7 @@ def test_setp(name):
         ("set.ge.s32.f64", 0xFFFFFFFF, "u4"),
         ("set.gt.ftz.f16.f32", 0x3C00, "u2"),
         ("set.neu.bf16.f16", 0x3F80, "u2"),
+        ("set.lt.bf16.bf16", 0x3F80, "u2"),
         ("set.le.u16.f16", 0xFFFF, "u2"),
         ("set.le.u32.bf16", 0xFFFFFFFF, "u4"),
         ("set.eq.ftz.f16x2.f16x2", 0x3C00, None),

@@ -210,8 +210,9 @@ CARRYING = ["add.cc", "sub.cc", "addc", "subc", "addc.cc", "subc.cc"]
 CARRYING += [name.format(half) for name in ("mad.{}.cc", "madc.{}", "madc.{}.cc") for half in ("lo", "hi")]
 
 
-@pytest.mark.parametrize("t", ["u32", "s32", "u64", "s64"])
-@pytest.mark.parametrize("name", CARRYING)
+@pytest.mark.parametrize(
+    ("name", "t"), [(name, t) for name in CARRYING for t in INTEGERS if width(t) > 16 or ".cc" not in name]
+)
 def test_carry(name, t):
     """The flag is set by an addition and read by one, so after a subtraction it shows as NOT borrow."""
     n, types = width(t), [t, t, t, "u32"]

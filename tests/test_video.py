@@ -128,8 +128,9 @@ def test_simd(opcode, count):
 @pytest.mark.parametrize(
     ("code", "result"),
     [
-        ("vadd4.u32.u32.u32.sat d, a, 0x01F00102, 0;", 0x81FF0406),
-        ("vabsdiff2.u32.u32.u32.add d, 0x00050001, 0x00010004, a;", 0x8020030B),
+        ("mov.b32 d, 0x01F00102; vadd4.u32.u32.u32.sat d, a, d, d;", 0x81FF0406),
+        ("mov.b32 d, 0x00050001; vabsdiff2.u32.u32.u32.add d, d, d.h01, a;", 0x8020030C),
+        ("vadd.u32.u32.u32 d, a.h0, 1, a;", 0x305),
         ("vshr.u32.u32.u32.clamp.add d, a, 24, 1;", 0x81),
         ("vmad.s32.s32.s32 d, -a.b3, 2, 3;", 259),
     ],
@@ -144,7 +145,7 @@ def test_with_constants(code, result, mode):
         ("vadd.u32.u32.u32 d, a.b4, a;", "a cannot have the selector .b4"),
         ("vadd.u32.u32.u32.add d.b0, a, a, a;", "d cannot have the selector .b0"),
         ("vadd.u32.u32.u32 d.b0, a, a;", "a fourth operand"),
-        ("vadd.u32.u32.u32 d, a, a, a;", "a fourth operand"),
+        ("vadd4.u32.u32.u32 d, a, a, 0;", "not constants"),
         ("vadd2.u32.u32.u32 d.h01, a, a, a;", "d cannot have the selector .h01"),
         ("vadd4.u32.u32.u32 d, a.b321, a, a;", "a cannot have the selector .b321"),
         ("vmad.u32.u32.u32 d, -a, a, -a;", "not both"),

@@ -71,9 +71,6 @@ class Op(ABC):
     def perform(self, batch: Batch, only: Array | None) -> None:
         """Run in the batch's lanes; if `only` is given, in those of them that it flags."""
 
-    def live_before(self, live_after: set[int]) -> set[int]:
-        return (live_after if self.guard else live_after - self.writes) | self.reads
-
 
 class Compute(Op):
     """A function of registers."""

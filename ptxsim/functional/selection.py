@@ -7,9 +7,11 @@ from ptxsim.functional import isa  # noqa: F401  (importing it declares the inst
 from ptxsim.functional.forms import DECLARATIONS, Declaration, Form, OperandSpec
 from ptxsim.ptx.syntax import BadStatement, Instruction
 
-_OTHER_OPCODES = """
-    clusterlaunchcontrol cp getctarank istypep mapa mbarrier mma movmatrix multimem setmaxnreg
-    stmatrix suld suq sured sust tcgen05 tensormap tex tld4 txq wgmma wmma
+# Instructions of the manual that may have no declaration; those are unsupported, not unknown.
+OPTIONAL_INSTRUCTIONS = """
+    barrier.cluster clusterlaunchcontrol cp.async.bulk cp.async.bulk.prefetch cp.async.bulk.tensor
+    cp.reduce.async.bulk fence.proxy.async fence.proxy.tensormap getctarank istypep mapa multimem red.async
+    setmaxnreg st.async st.bulk suld suq sured sust tcgen05 tensormap tex tld4 txq wgmma
 """
 _FIRST_ARCHITECTURE = {
     75: "L2::64B L2::128B",
@@ -55,7 +57,7 @@ def _shown(spec: OperandSpec) -> str:
 def _why_undeclared(name: str) -> str:
     opcode, *modifiers = name.split(".")
     if opcode not in DECLARATIONS:
-        if opcode in _OTHER_OPCODES.split():
+        if opcode in OPTIONAL_INSTRUCTIONS.split():
             return f"unsupported instruction {name}"
         return f"unknown instruction {name}{suggestion(opcode, DECLARATIONS)}"
     known = {word for found in DECLARATIONS[opcode] for slot in found.slots for word in slot.words}

@@ -5,10 +5,13 @@ NumPy, like PTX, shifts everything out when the count reaches the width.
 
 import numpy as np
 
-from ptxsim.functional.forms import Form, instruction
+from ptxsim.functional.forms import Form, bind, instruction, lowering
 from ptxsim.functional.isa.integer import INTEGERS
 from ptxsim.functional.lanes import LANE
-from ptxsim.functional.operands import join, split
+from ptxsim.functional.operands import Constant, join, split
+from ptxsim.functional.ops import Compute, Op
+from ptxsim.functional.site import Site
+from ptxsim.ptx.syntax import BadStatement, Operand
 from ptxsim.ptx.types import Array
 
 BITS = "b16 b32 b64"
@@ -73,20 +76,26 @@ def cnot(form: Form, a: Array) -> Array:
     return a == 0
 
 
-@instruction("lop3.type d, a, b, c, table", type="b32")
-def lop3(form: Form, a: Array, b: Array, c: Array, table: Array) -> Array:
-    result: Array = np.zeros(1, np.uint32)
-    for row in range(8):
-        if (is_set := table >> row & 1).any():
-            term = (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
-            result = result | term & -is_set
-    return result
+@lowering("lop3.type d, a, b, c, table", type="b32")
+@lowering("lop3.op.type d|p, a, b, c, table, q:pred", op="and or", type="b32")
+def lop3(site: Site, *operands: Operand) -> Op:
+    target, sources = bind(site, operands)
+    table = sources.pop(3)
+    if not isinstance(table, Constant):
+        raise BadStatement("the table of lop3 must be a constant")
+    rows = [row for row in range(8) if table.bits >> row & 1]
 
+    def look_up(a: Array, b: Array, c: Array) -> Array:
+        result: Array = np.zeros(1, np.uint32)
+        for row in rows:
+            result = result | (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
+        return result
 
-@instruction("lop3.op.type d|p, a, b, c, table, q:pred", op="and or", type="b32")
-def lop3_and_test(form: Form, *operands: Array) -> tuple[Array, Array]:
-    result, q = lop3(form, *operands[:4]), operands[4]
-    return result, (result != 0) & q if form.op == "and" else (result != 0) | q
+    def look_up_and_test(a: Array, b: Array, c: Array, q: Array) -> tuple[Array, Array]:
+        result = look_up(a, b, c)
+        return result, (result != 0) & q if site.form.op == "and" else (result != 0) | q
+
+    return Compute(site.origin, look_up_and_test if site.form.op else look_up, sources, target)
 
 
 @instruction("shl.type d, a, b:u32", type=BITS)

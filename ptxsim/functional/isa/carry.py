@@ -20,6 +20,9 @@ _TYPES = "u32 s32 u64 s64"
 @lowering("sub.cc.type d, a, b", type=_TYPES)
 @lowering("addc{.cc}.type d, a, b", type=_TYPES)
 @lowering("subc{.cc}.type d, a, b", type=_TYPES)
+@lowering("addc.type d, a, b", type="u16 s16")
+@lowering("subc.type d, a, b", type="u16 s16")
+@lowering("madc.half.type d, a, b, c", half="lo hi", type="u16 s16", cost="int_multiply")
 @lowering("mad.half.cc.type d, a, b, c", half="lo hi", type=_TYPES, cost="int_multiply")
 @lowering("madc.half{.cc}.type d, a, b, c", half="lo hi", type=_TYPES, cost="int_multiply")
 def with_carry(site: Site, *operands: Operand) -> Op:

@@ -90,6 +90,7 @@ def setp_pair(form: Form, a: Array, b: Array, c: Array | None = None) -> list[Ar
 @_comparing("set", ".dtype.type d:dtype, a, b", dtype="u32 s32 f32", type=_SCALARS)
 @_comparing("set", ".dtype.type d:dtype, a, b", dtype="f16 bf16", type=f"{_SCALARS} f16")
 @_comparing("set", ".dtype.type d:dtype, a, b", dtype="u16 s16 u32 s32", type="f16 bf16")
+@_comparing("set", ".dtype.type d:dtype, a, b", dtype="bf16", type="bf16")
 @_comparing("set", ".dtype.type d:dtype, a, b", dtype="f16x2 u32 s32", type="f16x2")
 @_comparing("set", ".dtype.type d:dtype, a, b", dtype="bf16x2 u32 s32", type="bf16x2")
 def set_(form: Form, a: Array, b: Array, c: Array | None = None) -> Array:

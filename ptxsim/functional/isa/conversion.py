@@ -24,10 +24,13 @@ def _flags_fit(form: Form) -> bool:
 
 
 def _rounding_fits(form: Form) -> bool:
-    """Between floats, a rounding is required where the result is narrower, and illegal where wider."""
-    if form.dtype is form.atype or form.dtype.bits > form.atype.bits:
+    """Between floats, a rounding is required where the result is narrower, and illegal where wider.
+
+    ptxas lets one pass on the way up from bf16.
+    """
+    if form.dtype is form.atype or (form.dtype.bits > form.atype.bits and form.atype is not _BF16):
         return not form.rnd and _flags_fit(form)
-    return bool(form.rnd or form.dtype.bits == form.atype.bits) and _flags_fit(form)
+    return bool(form.rnd or form.dtype.bits >= form.atype.bits) and _flags_fit(form)
 
 
 def _can_overflow(form: Form) -> bool:
@@ -37,7 +40,7 @@ def _can_overflow(form: Form) -> bool:
 
 def _since(form: Form) -> int:
     types = {form.dtype, form.atype}
-    is_original = types == {_BF16, F32} and not form.ftz and form.rnd in (None, "rn", "rz")
+    is_original = types == {_BF16, F32} and not (form.ftz and form.atype is _BF16)
     return 90 if _BF16 in types and not is_original else 0
 
 

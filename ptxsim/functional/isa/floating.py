@@ -124,7 +124,7 @@ def fma(form: Form, a: Array, b: Array, c: Array) -> Array:
 @instruction("div.rnd{.ftz}.type d, a, b", rnd=ROUNDINGS, type="f32", cost="fp32_divide")
 @instruction("div.rnd.type d, a, b", rnd=ROUNDINGS, type="f64", cost="fp64_divide")
 @instruction("rcp.rnd{.ftz}.type d, a", rnd=ROUNDINGS, type="f32", cost="fp32_divide")
-@instruction("rcp.rnd.type d, a", rnd=ROUNDINGS, type="f64", cost="fp64_divide")
+@instruction("rcp.rnd{.ignored}.type d, a", rnd=ROUNDINGS, ignored="ftz", type="f64", cost="fp64_divide")
 @floating
 def div(form: Form, *inputs: Array) -> Array:
     a, b = (_ONE, *inputs)[-2:]

@@ -83,8 +83,8 @@ def _declare_scalar(function: Function) -> Function:
 def scalar(site: Site, d: Operand, a: Operand, b: Operand, *c: Operand) -> Op:
     form = site.form
     d, selector = _selected(d, "" if form.second else _PART)
-    if not form.second and bool(selector) != bool(c):
-        raise BadStatement("a fourth operand goes with a selector on the first, as in d.b0, and only so")
+    if selector and not c:
+        raise BadStatement(f".{selector} on the destination needs a fourth operand to merge into")
     result = form.dtype or form.atype
     sources = [_part(site, a, form.atype), _part(site, b, form.btype), *(site.source(x, result) for x in c)]
     function = partial(_scalar, form, _part_type(result, selector), int(selector[1:] or 0))
@@ -165,6 +165,8 @@ def _declare_simd(function: Function) -> Function:
 def simd(site: Site, d: Operand, a: Operand, b: Operand, c: Operand) -> Op:
     """Selectors name the highest element first; those of b's register come after those of a's."""
     form = site.form
+    if not all(isinstance(operand, Symbol) for operand in (a, b, c)):
+        raise BadStatement(f"{form.opcode} takes registers, not constants")
     count = int(form.opcode[-1])
     letter, sources, masks = ("h", "h[0-3]{2}", "h1?0?") if count == 2 else ("b", "b[0-7]{4}", "b3?2?1?0?")
     (d, mask), (a, a_selector), (b, b_selector) = (

@@ -1,0 +1,86 @@
+"""Prints docs/instructions.md from the instruction declarations."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+from ptxsim.functional.forms import DECLARATIONS, Declaration
+from ptxsim.functional.selection import OPTIONAL_INSTRUCTIONS, candidates
+from ptxsim.ptx.types import TYPES
+
+OLDEST = 70
+
+INTRODUCTION = """\
+# Instructions
+
+`python docs/generate_instructions.py > docs/instructions.md` writes this page from the declarations in
+`ptxsim/functional/isa`. Anything else is refused by name when its kernel is loaded, and `ptxsim info FILE`
+lists all that a file needs and lacks. [Numerics](numerics.md) says how results are rounded.
+
+## Not supported
+
+{missing}.
+
+Nor are these forms:
+
+| Form | Why |
+| --- | --- |
+| Those of `sm_100` and later, such as `.f32x2`, `.e2m1x2` and `.rs` | No preset has them |
+| `shfl` and `vote` without `.sync` | No preset has them |
+| `fma.oob` | The manual does not say which NaN it tests for |
+| `fma.rz`, `.rm` and `.rp` on `.bf16` | ptxas takes them, but the manual gives them no meaning |
+| `.sat` on `addc`, `subc` and `madc` | The same |
+
+## Supported
+
+A row gathers all the forms of an instruction; not every combination in it is legal. "Since" is the first
+architecture that has any of them. Some modifiers need a later one, and a preset refuses those.
+"""
+
+
+def family(declaration: Declaration) -> str:
+    """The name of the file that holds the declaration."""
+    function = getattr(declaration.lower, "args", [declaration.lower])[0]
+    return function.__module__.rpartition(".")[2]
+
+
+def architectures(declaration: Declaration) -> Iterator[int]:
+    for words in itertools.product(*(slot.words for slot in declaration.slots if not slot.is_optional)):
+        yield from (since for *_, since in candidates(".".join([declaration.opcode, *words])))
+
+
+def listed(words: Iterable[str]) -> str:
+    return " ".join(f"`{word}`" for word in dict.fromkeys(words))
+
+
+def row(opcode: str, declarations: list[Declaration]) -> str:
+    words = [word for declaration in declarations for slot in declaration.slots for word in slot.words]
+    types = listed(name for name in TYPES if name in words)
+    modifiers = listed(word for word in words if word not in TYPES)
+    since = min((sm for declaration in declarations for sm in architectures(declaration)), default=OLDEST)
+    return f"| `{opcode}` | {types} | {modifiers} | sm_{max(since, OLDEST)} |"
+
+
+def is_supported(name: str) -> bool:
+    opcode, *modifiers = name.split(".")
+    return any(
+        {word for slot in declaration.slots for word in slot.words}.issuperset(modifiers)
+        for declaration in DECLARATIONS.get(opcode, [])
+    )
+
+
+def page() -> str:
+    families: dict[str, dict[str, list[Declaration]]] = {}
+    for opcode, declarations in sorted(DECLARATIONS.items()):
+        for declaration in sorted(declarations, key=lambda declaration: declaration.syntax):
+            families.setdefault(family(declaration), {}).setdefault(opcode, []).append(declaration)
+    missing = ", ".join(f"`{name}`" for name in OPTIONAL_INSTRUCTIONS.split() if not is_supported(name))
+    lines = [INTRODUCTION.format(missing=missing)]
+    for name, opcodes in sorted(families.items()):
+        lines += [f"### {name.replace('_', ' ').capitalize()}", ""]
+        lines += ["| Instruction | Types | Modifiers | Since |", "| --- | --- | --- | --- |"]
+        lines += [*itertools.starmap(row, opcodes.items()), ""]
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(page(), end="")

@@ -1,0 +1,116 @@
+"""The declared forms, against what ptxas accepts on each architecture."""
+
+import random
+import re
+import shutil
+import subprocess
+from functools import cache
+
+import pytest
+from statements import REGISTERS, declarations, family, modifier_lists, statement
+
+from ptxsim.functional.selection import candidates
+from ptxsim.ptx.types import TYPES
+
+pytestmark = pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
+
+ARCHITECTURES = [75, 80, 89, 90]
+ARITHMETIC = {"approximate", "bitwise", "carry", "comparison", "conversion", "floating", "integer", "video"}
+EXACT = ARITHMETIC | {"warp"}  # the other families accept some statements that ptxas refuses
+# docs/instructions.md says why. The last two are mistakes, which ptxas finds late or never.
+LEFT_OUT = re.compile(
+    r"fma\S*\.oob|fma\.r[zmp]\S*\.bf16|(addc|subc|madc)\S*\.sat|vset\S*\.(lo|ls|hi|hs)|testp\.f\d"
+)
+MORE_WORDS = "oob rna rs wide f32x2 b8 u8x4 s8x4 e2m1x2 e2m3x2 ue8m0x2"
+
+
+def refusals(statements, architecture, folder):
+    """ptxas's complaints, by statement. A last, wrong one keeps it from generating code."""
+    target, path = "sm_90a" if architecture == 90 else f"sm_{architecture}", folder / "forms.ptx"
+    start = f".version 8.8 .target {target} .address_size 64 .entry k() {{ {REGISTERS}"
+    lines = [start, *statements, "add.u32; }"]
+    path.write_text("\n".join(lines))
+    messages = subprocess.run(["ptxas", f"-arch={target}", path], capture_output=True, text=True).stderr
+    found = {}
+    for line, message in re.findall(r"line (\d+); error *: (.*)", messages):
+        found.setdefault(lines[int(line) - 1], []).append(message)
+    assert found.pop(lines[-1], None), messages[-500:]
+    return found
+
+
+@cache
+def declared():
+    """Statements that we accept, each with its family and its first architecture."""
+    found, source = {}, random.Random(0)
+    for declaration in declarations():
+        is_arithmetic = family(declaration) in ARITHMETIC
+        for words in modifier_lists(declaration, source, 20000 if is_arithmetic else 60):
+            name = ".".join([declaration.opcode, *words])
+            for fitting, form, since in candidates(name):
+                if fitting is declaration:
+                    text = statement(name, declaration, form)
+                    assert text or not is_arithmetic, name
+                    if text:
+                        found.setdefault(text, (family(declaration), since))
+    return found
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_what_we_accept_ptxas_accepts(architecture, tmp_path):
+    refused, wrong = refusals(declared(), architecture, tmp_path), {}
+    for text, (its_family, since) in declared().items():
+        messages = refused.get(text, [])
+        if since <= architecture:
+            if any(its_family in EXACT or ".target" in message for message in messages):
+                wrong[text] = messages
+        elif its_family in EXACT and not messages:
+            wrong[text] = f"is legal before sm_{since}"
+    assert not wrong
+
+
+def neighbours(text, words):
+    """The statement with one modifier added, dropped or changed."""
+    name, operands = text.split(" ", 1)
+    # To ptxas these are one word, and a mistake in them ends its parse.
+    opcode, *modifiers = re.findall(r"^(?:shf|dp2a)\.\w+|\w+", name)
+    first_type = next(index for index, word in enumerate(modifiers) if word in TYPES)
+    for word in words:
+        if word not in TYPES and word not in modifiers:
+            yield ".".join([opcode, *modifiers[:first_type], word, *modifiers[first_type:]]) + f" {operands}"
+    for index, old in enumerate(modifiers):
+        for word in ["", *(w for w in words if (w in TYPES) == (old in TYPES))]:
+            if word in TYPES or word not in modifiers:
+                changed = ".".join(filter(None, [opcode, *modifiers[:index], word, *modifiers[index + 1 :]]))
+                yield f"{changed} {operands}"
+                if word in TYPES and TYPES[word].bits >= 8:
+                    yield f"{changed} {operands.replace(TYPES[old].raw.name, TYPES[word].raw.name)}"
+
+
+def is_declared(text):
+    name, operands = text.split(" ", 1)
+    count = operands.count(",") + 1
+    return any(
+        sum(not spec.optional for spec in found.operands) <= count <= len(found.operands)
+        for found, *_ in candidates(name)
+    )
+
+
+def near_misses(source, per_declaration):
+    arithmetic = [declaration for declaration in declarations() if family(declaration) in ARITHMETIC]
+    # ptxas lets testp's words pass on any instruction.
+    words = {
+        word for found in arithmetic if found.opcode != "testp" for slot in found.slots for word in slot.words
+    }
+    words = sorted({*words, *MORE_WORDS.split()})
+    by_declaration = {}
+    for text, (its_family, _) in declared().items():
+        if its_family in ARITHMETIC:
+            by_declaration.setdefault(candidates(text.partition(" ")[0])[0][0], []).append(text)
+    chosen = [t for ts in by_declaration.values() for t in source.sample(ts, min(len(ts), per_declaration))]
+    return sorted({neighbour for text in chosen for neighbour in neighbours(text, words)})
+
+
+def test_what_ptxas_accepts_near_our_arithmetic_we_accept(tmp_path):
+    statements = near_misses(random.Random(0), 1)
+    refused = refusals(statements, ARCHITECTURES[-1], tmp_path)
+    assert not [t for t in statements if not (t in refused or is_declared(t) or LEFT_OUT.match(t))]
