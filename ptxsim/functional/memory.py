@@ -4,8 +4,10 @@ Each buffer has a region of addresses to itself, far larger than any 32-bit inde
 so a stray access faults instead of landing in a neighbour.
 """
 
+from collections.abc import Callable
+from heapq import heappop, heappush
 from itertools import count
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 import numpy as np
 
@@ -55,19 +57,34 @@ class Buffer:
         return offset // self.dtype.itemsize
 
 
+class _Accounts:
+    """Kept apart from the memory, so that a buffer's finaliser does not keep that alive."""
+
+    def __init__(self) -> None:
+        self.used = 0
+        self.free_regions: list[int] = []  # a heap: taking the lowest makes addresses repeatable
+
+    def refund(self, region: int, size: int) -> None:
+        self.used -= size
+        heappush(self.free_regions, region)
+
+
 class DeviceMemory:
     """The buffers that are alive: one is freed when nothing refers to it any more."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
+        self._accounts = _Accounts()
+        self._new_regions = count(_FIRST_BUFFER_REGION)
         self._buffers: WeakValueDictionary[int, Buffer] = WeakValueDictionary()
+        self._refunds: dict[int, Callable[[], object]] = {}
 
     @property
     def buffers(self) -> list[Buffer]:
         return list(self._buffers.values())
 
     def check_room(self, name: str, size: int) -> None:
-        free = self._capacity - sum(buffer.size for buffer in self.buffers)
+        free = self._capacity - self._accounts.used
         if size > free:
             raise Error(
                 f"out of device memory: {name} needs {size:,} bytes, "
@@ -81,12 +98,17 @@ class DeviceMemory:
     def adopt(self, name: str, data: Array, dtype: DType = BYTE) -> Buffer:
         """Give bytes of the host an address on the device."""
         self.check_room(name, len(data))
-        region = next(r for r in count(_FIRST_BUFFER_REGION) if r not in self._buffers)
+        accounts = self._accounts
+        region = heappop(accounts.free_regions) if accounts.free_regions else next(self._new_regions)
+        accounts.used += len(data)
         buffer = self._buffers[region] = Buffer(name, data, dtype, region_base(region))
+        self._refunds[region] = finalize(buffer, accounts.refund, region, len(data))
         return buffer
 
     def release(self, buffer: Buffer) -> None:
-        del self._buffers[buffer.base >> REGION_BITS]
+        region = buffer.base >> REGION_BITS
+        del self._buffers[region]
+        self._refunds.pop(region)()
 
     def find(self, region: int) -> Buffer | None:
         return self._buffers.get(region)

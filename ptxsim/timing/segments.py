@@ -10,12 +10,14 @@ from typing import Any
 
 from ptxsim.functional.blocks import Block, Plan
 from ptxsim.functional.calls import Call, Return
-from ptxsim.functional.control import Exit
-from ptxsim.functional.memory_ops import Receiver
+from ptxsim.functional.control import Exit, FallThrough, Jump, Switch
+from ptxsim.functional.meetings import Align, Collective
+from ptxsim.functional.memory_ops import Load, Receiver
 from ptxsim.functional.ops import Op
 from ptxsim.functional.program import Program
 from ptxsim.ptx.flow import propagate
-from ptxsim.timing.core.steps import NO_PIPE, PIPES, Inbox, Segment, Step
+from ptxsim.timing.core.steps import CONTROL_PIPE, NO_PIPE, PIPES, Inbox, Segment, Step
+from ptxsim.timing.scoreboard import wire_scoreboard
 
 
 @dataclass
@@ -38,6 +40,15 @@ class _Cut:
     needs: set[int]
 
 
+def _has_no_effects(op: Op) -> bool:
+    reads_parameter_or_constant = isinstance(op, Load) and not op.is_served and op.cost != "memory"
+    return (
+        op.is_pure
+        or reads_parameter_or_constant
+        or isinstance(op, FallThrough | Jump | Switch | Collective | Align)
+    )
+
+
 class Schedule:
     """A program's segments. Loads are numbered; the ones that a warp is owed are its debts."""
 
@@ -47,6 +58,7 @@ class Schedule:
         self._loads = [op for op in ops if isinstance(op, Receiver) and op.is_served and op.is_wanted]
         self._number_of: dict[Op, int] = {load: number for number, load in enumerate(self._loads)}
         self._steps = {op: self._step(op) for op in ops}
+        self.scoreboard_size = wire_scoreboard(program.blocks, self._steps)
         self.stretches: list[Stretch] = []
         self._segments: list[Segment] = []
 
@@ -71,9 +83,9 @@ class Schedule:
                 self._settings[f"cost.{op.cost}.{k}"] for k in ("pipe", "latency", "interval")
             )
             pipe = PIPES.index(name)
-        writes = [] if op.is_served and not op.is_wanted else sorted(op.writes)
-        step = Step(op, pipe, latency, interval, sorted(op.reads - op.writes if writes else op.reads), writes)
-        step.is_served = op.is_served
+        step = Step(op, pipe, latency, interval)
+        step.is_plain = _has_no_effects(op)
+        step.stall = latency if pipe == CONTROL_PIPE else 0
         step.debt = 1 << self._number_of[op] if op in self._number_of else 0
         step.drains = op.ordering.releases and op.ordering.leaves_sm
         step.invalidates = op.ordering.acquires and op.ordering.leaves_sm

@@ -51,6 +51,7 @@ def _declare_forms(function: Function) -> Function:
             "space": f"global {SHARED}",
             "hint": "L2::cache_hint",
             "cost": "memory",
+            "legal": lambda form: not (form.hint and form.op == "cas"),
         }
         syntax = f"{opcode}{{.semantics}}{{.scope}}{{.space}}.op{{.hint}}{extras}.type {operands}"
         lowering(syntax, **common | choices)(function)

@@ -22,7 +22,12 @@ _COUNT_BITS = 24
 _COUNT = (1 << _COUNT_BITS) - 1
 _PHASE_BIT = 63
 _SIZE = 8
-_OPTIONS: dict[str, Any] = {"space": "shared shared::cta", "scope": "cta cluster", "cost": "memory"}
+_OPTIONS: dict[str, Any] = {
+    "space": "shared shared::cta",
+    "scope": "cta cluster",
+    "cost": "memory",
+    "legal": lambda form: bool(form.semantics) == bool(form.scope),
+}
 
 
 def _since(form: Form) -> int:

@@ -59,8 +59,7 @@ def warp_barrier(site: Site, members: Operand) -> Op:
     return WarpBarrier(site.origin, "bar.warp.sync", site.source(members, B32))
 
 
-@lowering("fence{.semantics}.scope", semantics="sc acq_rel", scope=SCOPES, cost="fence")
-@lowering("fence.semantics.scope", semantics="acquire release", scope=SCOPES, cost="fence", since=90)
+@lowering("fence{.semantics}.scope", semantics="sc acq_rel acquire release", scope=SCOPES, cost="fence")
 def fence(site: Site) -> Op:
     return Wait(site.origin, "fence", Ordering(site.form.semantics or "acq_rel", site.form.scope))
 

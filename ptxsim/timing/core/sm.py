@@ -9,7 +9,7 @@ from ptxsim.timing.core.effects import Effect
 from ptxsim.timing.core.events import NEVER, Link
 from ptxsim.timing.core.l1 import L1
 from ptxsim.timing.core.scheduler import Scheduler
-from ptxsim.timing.core.steps import CONTROL_PIPE, MEMORY_PIPE, Step
+from ptxsim.timing.core.steps import MEMORY_PIPE, Step
 from ptxsim.timing.core.warp import Acquisition, Flight, ThreadBlock, Warp
 
 if TYPE_CHECKING:
@@ -47,27 +47,25 @@ class SM:
             warp.wake()
 
     def issue(self, warp: Warp, now: int) -> None:
-        if not warp.records and not self.gpu.feeder.feed(warp):
+        step = warp.step
+        assert step is not None
+        if warp.index == 0 and not warp.records and not self.gpu.feeder.feed(warp):
             warp.is_starved = True
             warp.hold()
             return
-        record = warp.records[0]
-        step = record.segment.steps[warp.index]
-        effects = record.effects[warp.index]
-        if step.drains and self._must_drain(warp, effects, record.row):
-            return
-
-        pipe_free_at = warp.scheduler.pipe_free_at
-        pipe_free_at[step.pipe] = now + step.interval
-        warp.not_before = now + step.latency if step.pipe == CONTROL_PIPE else now
-        if effects or step.is_served:
-            self._launch(warp, step, effects, record.row, now)
-            if step.pipe == MEMORY_PIPE:
-                backlog_clears = self.data_stage.free_at() - self._queue_cycles
-                pipe_free_at[MEMORY_PIPE] = max(now + step.interval, backlog_clears)
-        else:
+        if step.is_plain:
             for register in step.writes:
                 warp.scoreboard[register] = now + step.latency
+            warp.not_before = now + step.stall
+            warp.pipe.free_at = now + step.interval
+        else:
+            record = warp.records[0]
+            effects = record.effects[warp.index]
+            if step.drains and self._must_drain(warp, effects, record.row):
+                return
+            warp.not_before = now + step.stall
+            warp.pipe.free_at = now + step.interval
+            self._launch(warp, step, effects, record.row, now)
         warp.advance()
         if warp.step is None and warp.has_exited:
             self.open_barriers(warp.block, warp.block.barriers.leave(), now)
@@ -96,6 +94,8 @@ class SM:
                 warp.scoreboard[register] = NEVER
         flight.served()
         flight.finished(now)
+        if step.pipe == MEMORY_PIPE:
+            warp.pipe.free_at = max(warp.pipe.free_at, self.data_stage.free_at() - self._queue_cycles)
 
     def land(self, warp: Warp) -> None:
         """One of a warp's flights has finished."""

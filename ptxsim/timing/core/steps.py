@@ -10,7 +10,13 @@ if TYPE_CHECKING:
 PIPES: Final = ["none", "int", "fp32", "fp64", "sfu", "tensor", "memory", "control"]
 NO_PIPE: Final = 0  # takes no issue slot either
 MEMORY_PIPE: Final = 6
-CONTROL_PIPE: Final = 7  # the warp waits out the latency
+CONTROL_PIPE: Final = 7
+
+
+class Pipe:
+    def __init__(self, kind: int) -> None:
+        self.kind = kind
+        self.free_at = 0
 
 
 class Inbox:
@@ -43,16 +49,15 @@ class Inbox:
 class Step:
     """One instruction."""
 
-    def __init__(
-        self, op: object, pipe: int, latency: int, interval: int, reads: list[int], writes: list[int]
-    ) -> None:
+    def __init__(self, op: object, pipe: int, latency: int, interval: int) -> None:
         self.op = op
         self.pipe = pipe
         self.latency = latency
         self.interval = interval
-        self.touches = reads + writes
-        self.writes = writes
-        self.is_served = False
+        self.waits_for: list[int] = []  # entries of the scoreboard
+        self.writes: list[int] = []
+        self.stall = 0  # before the warp's next instruction
+        self.is_plain = True  # it has no effects, and takes a fixed time
         self.inbox = Inbox()
         self.debt = 0  # its bit in `Warp.debts`, if the program waits for its result
         self.drains = False  # waits first for all of the SM's accesses

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Final
 from ptxsim.functional.barriers import BlockBarriers
 from ptxsim.timing.core.events import NEVER, Event
 from ptxsim.timing.core.paths import Paths
-from ptxsim.timing.core.steps import Segment, Step
+from ptxsim.timing.core.steps import Pipe, Segment, Step
 
 if TYPE_CHECKING:
     from ptxsim.timing.core.copies import CopyQueue
@@ -41,6 +41,7 @@ class ThreadBlock:
 
 class Warp:
     scheduler: Scheduler
+    pipe: Pipe  # of its next step
 
     def __init__(self, block: ThreadBlock, number: int, slot: int, entries: list[Segment]) -> None:
         self.block = block
@@ -58,8 +59,8 @@ class Warp:
 
         # Issuing
         self.step: Step | None = None
+        self.steps: list[Step] = []
         self.index = 0
-        self.pipe = 0
         self.ready_at = NEVER
         self.not_before = 0
         self.holds = 0  # reasons to wait that have no known end
@@ -102,17 +103,16 @@ class Warp:
             return
         ready = self.not_before
         scoreboard = self.scoreboard
-        for register in step.touches:
+        for register in step.waits_for:
             ready = max(ready, scoreboard[register])
         self.ready_at = ready
-        self.pipe = step.pipe
+        self.pipe = self.scheduler.pipes[step.pipe]
 
     def advance(self) -> None:
         """Move past the step that was just issued."""
-        steps = self.records[0].segment.steps
         self.index += 1
-        if self.index < len(steps):
-            self.step = steps[self.index]
+        if self.index < len(self.steps):
+            self.step = self.steps[self.index]
         else:
             self.records.pop(0)
             self.offer()
@@ -122,7 +122,11 @@ class Warp:
     def begin_segment(self) -> None:
         segment = self.records[0].segment if self.records else self.upcoming
         self.index = 0
-        self.step = None if segment is None else segment.steps[0]
+        if segment is None:
+            self.step = None
+        else:
+            self.steps = segment.steps
+            self.step = segment.steps[0]
 
 
 class Flight:
