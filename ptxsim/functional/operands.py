@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from ptxsim.functional.batch import Batch
 from ptxsim.ptx.types import Array, DType, Type
 
 
+@cache
 def raw_dtype(size: int) -> DType:
     return np.dtype(f"u{size}" if size <= 8 else f"V{size}")
 

@@ -46,11 +46,13 @@ class DeferringPort(Port):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._step_of: dict[Op, int] = {}
+        self._known_wavefronts: dict[tuple[bytes, int], list[int]] = {}
         self.effects: list[list[Effect]] = []
         self.cells: dict[int, Cell] = {}  # the lines that the launch has touched
 
     def begin(self, stretch: Stretch) -> None:
         self._step_of = stretch.step_of
+        self._known_wavefronts.clear()
         self.effects = [[] for _ in range(stretch.step_count)]
 
     def _add(self, op: Op, effect: Effect) -> None:
@@ -66,7 +68,7 @@ class DeferringPort(Port):
             picks, policy = coalesced.picks_from_lines(), self._policy(op.route)
             self._add(op, GlobalLoad(_lanes(batch, access), picks, coalesced.parts, access, policy))
         elif access.space == "shared":
-            self._add(op, _shared_load(batch, access))
+            self._add(op, _shared_load(batch, access, self._known_wavefronts))
         else:
             self._time_private_access(batch, op, access)
             return super().load(batch, op, access)
@@ -166,19 +168,19 @@ class DeferringPort(Port):
 
 def deliver(wave: Wave, op: Receiver, inbox: Inbox) -> None:
     """Put all that has been served for one instruction in the registers."""
-    slots, lanes = np.array(inbox.slots), np.array(inbox.lanes, np.uint32)
+    slots, lanes = np.fromiter(inbox.slots, np.intp), np.fromiter(inbox.lanes, np.uint32)
     picks = np.frombuffer(b"".join(inbox.picks), np.uint32).reshape(-1, WARP_SIZE)
-    starts = np.array(inbox.starts)[:, None] // op.size
+    starts = np.fromiter(inbox.starts, np.intp)[:, None] // op.size
     raw = np.frombuffer(b"".join(inbox.data), raw_dtype(op.size)).take(picks + starts)
     inbox.clear()
-    while len(slots):  # a warp appears twice if its lanes went to different places
-        distinct, first = np.unique(slots, return_index=True)
-        batch = Batch(wave, distinct, lanes[first])
-        op.receive(batch, raw.take(first, axis=0), None)
+    order = slots.argsort(kind="stable")
+    while len(order):  # a warp appears twice if its lanes went to different places
+        is_repeat = np.zeros(len(order), bool)
+        is_repeat[1:] = slots[order[1:]] == slots[order[:-1]]
+        rows, order = order[~is_repeat], order[is_repeat]
+        batch = Batch(wave, slots[rows], lanes[rows])
+        op.receive(batch, raw.take(rows, axis=0), None)
         batch.write_back()
-        if len(first) == len(slots):
-            break
-        slots, lanes, raw = (np.delete(array, first, axis=0) for array in (slots, lanes, raw))
 
 
 def _lanes(batch: Batch, access: Access) -> list[int]:
@@ -191,11 +193,14 @@ def _row_bounds(batch: Batch, access: Access) -> list[int]:
     return [0, *np.bitwise_count(batch.masks(access.active)).cumsum().tolist()]
 
 
-def _shared_load(batch: Batch, access: Access) -> Effect:
+def _shared_load(batch: Batch, access: Access, known: dict[tuple[bytes, int], list[int]]) -> Effect:
     offsets = dense_offsets(access, batch.size)
     starts, ends = offsets.min(axis=1), offsets.max(axis=1) + access.size
     picks = ((offsets - starts[:, None]) // access.size).astype(np.uint32).tobytes()
-    passes = wavefronts(offsets, access.size).tolist()
+    # Whole words conflict alike wherever they start, and unrolled loops repeat a few patterns.
+    if access.size < 4 or (picks, access.size) not in known:
+        known[picks, access.size] = wavefronts(offsets, access.size).tolist()
+    passes = known[picks, access.size]
     memory = access.buffer.data.data
     return SharedLoad(_lanes(batch, access), picks, memory, starts.tolist(), ends.tolist(), passes)
 
