@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import ptxsim
+from ptxsim.cli.explore import explore
 from ptxsim.cli.info import info
 from ptxsim.cli.litmus import litmus
 from ptxsim.cli.run import run
@@ -34,7 +35,9 @@ def _version() -> str:
 
 
 @click.group(
-    cls=_Commands, commands=[run, info, litmus], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands,
+    commands=[run, info, explore, litmus],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(_version(), prog_name="ptxsim", message="%(prog)s %(version)s")
 def main() -> None:

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import wraps
+from functools import partial, wraps
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,13 @@ import click
 import numpy as np
 
 from ptxsim.arguments import check_count
-from ptxsim.arrays import DeviceArray
 from ptxsim.cli import options
 from ptxsim.cli.values import ELEMENT_TYPES, parse_argument
 from ptxsim.device import Device
+from ptxsim.device import Module as LoadedModule
 from ptxsim.errors import Error, LaunchError
 from ptxsim.occupancy import as_shape
+from ptxsim.ptx.parse import parse_file
 from ptxsim.ptx.pointers import pointer_parameters
 from ptxsim.ptx.syntax import Function, Module
 from ptxsim.ptx.types import Array
@@ -94,21 +95,27 @@ class PreparedLaunch:
             as_shape(what, options.shape(f"--{what}", getattr(given, what)))
             for what in ("grid", "block", "cluster")
         )
-        config = options.overrides(given.assignments)
-        device = Device(
-            given.gpu, mode, given.check, seed, config, warm=given.warm, max_cycles=given.max_cycles
+        self._make_device = partial(
+            Device,
+            given.gpu,
+            mode,
+            given.check,
+            config=options.overrides(given.assignments),
+            warm=given.warm,
+            max_cycles=given.max_cycles,
         )
-        module = device.load(given.file)
-        function = _chosen_kernel(module._tree, given.kernel)
-        self._kernel = module.get_function(function.name)
+        device = self._make_device(seed=seed)
+        self._tree = parse_file(given.file)
+        self._function = function = _chosen_kernel(self._tree, given.kernel)
+        self._load(device)
         self.title = f"{function.name}: grid {given.grid}, block {given.block} on {Path(given.gpu).stem}"
 
         self.arguments = given.arguments or _default_arguments(
-            module._tree, function, prod(self.grid) * prod(self._block)
+            self._tree, function, prod(self.grid) * prod(self._block)
         )
         check_count(function, len(self.arguments))
         self._values: list[Any] = []
-        self._buffers: dict[str, tuple[Array, DeviceArray]] = {}
+        self._buffers: dict[str, tuple[int, Array]] = {}  # its position, and what it holds at first
         for position, (text, label) in enumerate(zip(self.arguments, _labels(function), strict=True)):
             name, value = parse_argument(text, position, device._memory.check_room)
             name, parameter = name or label, function.parameters[position]
@@ -120,7 +127,23 @@ class PreparedLaunch:
                 raise Error(f"--arg {text}: two buffers are named {name}")
             else:
                 self._values.append(device.array(value, name=name))
-                self._buffers[name] = value, self._values[-1]
+                self._buffers[name] = position, value
+
+    def _load(self, device: Device) -> None:
+        self._module = LoadedModule(device, self._tree)
+        self._kernel = self._module.get_function(self._function.name)
+
+    def restart(self, seed: int) -> None:
+        """Move to a new device, so that no buffer, variable or heap block is left from the last run."""
+        device = self._make_device(seed=seed)
+        self._load(device)
+        for name, (position, value) in self._buffers.items():
+            self._values[position] = device.array(value, name=name)
+
+    def variables(self) -> list[tuple[str, Array]]:
+        """What the module's .global variables hold now."""
+        buffers = self._module._image.globals.values()
+        return [(buffer.name, buffer.words(buffer.dtype).copy()) for buffer in buffers]
 
     def mention_default_arguments(self) -> None:
         if self.arguments and not self._given.arguments:
@@ -140,7 +163,8 @@ class PreparedLaunch:
         except LaunchError as error:
             return error.report, None
         return report, [
-            BufferChange(name, before, array.get()) for name, (before, array) in self._buffers.items()
+            BufferChange(name, before, self._values[position].get())
+            for name, (position, before) in self._buffers.items()
         ]
 
 

@@ -1,0 +1,107 @@
+"""The distinct outcomes of one launch under many seeds, as text and as JSON."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rich.text import Text
+
+from ptxsim.report.json import _strict
+from ptxsim.report.terminal import _console, _count
+from ptxsim.results import Finding
+
+OUTCOMES_SHOWN = 10
+_DIFFERENCES_SHOWN = 3
+_BAR_WIDTH = 20
+
+
+@dataclass
+class Difference:
+    """How many elements of a buffer differ from the usual output, and the first that does."""
+
+    buffer: str
+    elements: int
+    index: int
+    value: Any
+    usual: Any
+
+
+@dataclass
+class Outcome:
+    seed: int  # the lowest that gives it
+    failure: Finding | None
+    count: int = 0
+    findings: Counter[str] = field(default_factory=Counter)  # runs, by kind
+    differences: list[Difference] = field(default_factory=list)
+    prints_differ: bool = False
+
+    def replay(self, is_warm: bool) -> str:
+        return f"--seed {self.seed}" + " --warm" * is_warm
+
+
+def outcomes_json(outcomes: Sequence[Outcome], is_warm: bool) -> str:
+    rows = [
+        {
+            "count": outcome.count,
+            "seed": outcome.seed,
+            "replay": outcome.replay(is_warm),
+            "failure": outcome.failure and {"kind": outcome.failure.kind, "message": outcome.failure.message},
+            "differences": [
+                vars(each) | {"value": _number(each.value), "usual": _number(each.usual)}
+                for each in outcome.differences
+            ],
+            "prints_differ": outcome.prints_differ,
+            "findings": dict(sorted(outcome.findings.items())),
+        }
+        for outcome in outcomes
+    ]
+    return json.dumps(_strict({"runs": _runs(outcomes), "outcomes": rows}), indent=2)
+
+
+def _number(element: Any) -> int | float | str:
+    """A .npy file may hold complex numbers or records, which JSON lacks."""
+    value = element.item()
+    return value if isinstance(value, int | float) else str(element)
+
+
+def _runs(outcomes: Sequence[Outcome]) -> int:
+    return sum(outcome.count for outcome in outcomes)
+
+
+def print_outcomes(title: str, outcomes: Sequence[Outcome], is_warm: bool) -> None:
+    """`outcomes` has the most common first."""
+    console, runs = _console(), _runs(outcomes)
+    shown, others = outcomes[:OUTCOMES_SHOWN], outcomes[OUTCOMES_SHOWN:]
+    console.print(f"{title}: {_count(len(outcomes), 'outcome')} in {_count(runs, 'run')}", style="bold")
+    width = len(f"{runs:,}")
+    for outcome in shown:
+        bar = "#" * -(-_BAR_WIDTH * outcome.count // runs)
+        replay = outcome.replay(is_warm)
+        console.print(Text.assemble(f"  {outcome.count:{width},}  {bar:{_BAR_WIDTH}}  ", (replay, "cyan")))
+        for line in _description(outcome, len(outcomes) == 1):
+            console.print(" " * (width + 4) + line)
+    if others:
+        rest = f"{_count(len(others), 'more outcome')} in {_count(_runs(others), 'run')}"
+        console.print(f"  and {rest}; --json lists them all")
+    console.print("To replay one, give its flags to `ptxsim run`, with the same launch options.")
+
+
+def _description(outcome: Outcome, is_alone: bool) -> list[str]:
+    lines = [
+        f"{each.buffer}[{each.index}] = {each.value!s}, not {each.usual!s}"
+        + f", and {each.elements - 1:,} more of {each.buffer}" * (each.elements > 1)
+        for each in outcome.differences[:_DIFFERENCES_SHOWN]
+    ]
+    if more := len(outcome.differences) - len(lines):
+        lines.append(f"and {_count(more, 'more buffer')}")
+    if outcome.prints_differ:
+        lines.append("prints other lines")
+    if outcome.failure:
+        lines.append(str(outcome.failure).partition("\n")[0])
+    lines = lines or ["every run gave the same output" if is_alone else "the usual output"]
+    if outcome.findings:
+        kinds = (f"{kind} in {_count(runs, 'run')}" for kind, runs in sorted(outcome.findings.items()))
+        lines.append(f"findings: {', '.join(kinds)}")
+    return lines
