@@ -5,7 +5,7 @@ Expressions have no side effects, signed arithmetic goes through unsigned, and e
 
 import random
 
-THREADS = 80
+THREADS = 48
 INPUTS = 64
 TYPES = {f"{kind}{bits}": bits for kind in "us" for bits in (8, 16, 32, 64)}
 CELLS = 8
@@ -112,7 +112,7 @@ class _Writer:
         rng = self.rng
 
         def assignment():
-            return f"{{ auto value = {self.expression(self.type(), 3)}; {self.place()} ^= value; }}"
+            return f"{{ auto value = {self.expression(self.type(), rng.choice([1, 2, 3]))}; {self.place()} ^= value; }}"
 
         def loop():
             turn, limit = self.fresh("i"), rng.choice([3, f"{self.expression('u32', 1)} % 5"])
@@ -137,7 +137,7 @@ class _Writer:
             *[assignment] * 5,
             lambda: f"if ({self.condition()} && {self.condition()}) {rng.choice(leaps)}",
         ]
-        forms += [self.call] * bool(self.functions and depth)
+        forms += [self.call] * 2 * bool(self.functions and depth)
         if depth:
             forms += [loop, loop, switch, loop_with_two_entries]
             forms += [
@@ -153,7 +153,7 @@ class _Writer:
         variables = "".join(f"{self.type()} v{i} = {start};" for i, start in enumerate(starts))
         recursion = (
             f"if (fuel) m = {name}(in, cells, m, s16(v1), fuel - 1);"
-            if depth == 1 and rng.random() < 0.5
+            if depth < 2 and rng.random() < 0.4
             else ""
         )
         text = f"""
@@ -172,7 +172,8 @@ return m;
 def program(seed):
     """Defines `p<seed>(in, out)`: a kernel under nvcc, and a loop over the threads otherwise."""
     writer = _Writer(seed)
-    functions = "".join(writer.function(depth) for depth in (1, 1, 2))
+    nestings = (0, 1, 2) if seed % 4 == 0 else (0, 1)  # most are small, so that many can be run
+    functions = "".join(map(writer.function, nestings))
     return f"""{functions}
 FUNCTION u64 thread{seed}(const u64* in, u32 id) {{
     s16 cells[{CELLS}] = {{s16(id)}};

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(
     not (shutil.which("nvcc") and shutil.which("g++")), reason="needs nvcc and g++"
 )
 
-PROGRAMS = int(os.environ.get("PTXSIM_PROGRAMS", "5"))
+PROGRAMS = int(os.environ.get("PTXSIM_PROGRAMS", "8"))
 PER_FILE = 25
 
 
@@ -51,7 +51,7 @@ def test_random_programs(first, tmp_path):
             module = ptxsim.Device(mode=mode).load(tmp_path / f"{build}.ptx")
             for seed in seeds:
                 out = np.zeros(THREADS, np.uint64)
-                module.get_function(f"p{seed}")(2, THREADS // 2, (inputs(seed), out))
+                module.get_function(f"p{seed}")(1, THREADS, (inputs(seed), out))
                 if not np.array_equal(out, expected[seed]):
                     wrong.append((seed, build, mode))
     assert wrong == []
