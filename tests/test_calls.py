@@ -2,7 +2,7 @@ from math import comb
 
 import numpy as np
 import pytest
-from harness import kernel_source, launch
+from harness import HEADER, kernel_source, launch
 from test_parsing import assemble, needs_ptxas
 
 import ptxsim
@@ -206,3 +206,26 @@ def test_stackrestore_and_returning_give_memory_back(mode, turn):
 def test_misuse_of_the_stack_is_a_fault(mode, body, cause):
     with pytest.raises(ptxsim.LaunchError, match=cause):
         launch(body, mode=mode)
+
+
+POINTER_PASSING = f"""{HEADER}{DOUBLE}
+.entry keep(.param .u64 p) {{ .reg .b64 at, f; ld.param.u64 at, [p]; mov.u64 f, double; st.u64 [at], f; }}
+.entry use(.param .u64 p) {{
+    .reg .b64 at, f; .reg .b32 r; ld.param.u64 at, [p]; ld.u64 f, [at];
+    P: .callprototype (.reg .b32 _) _ (.reg .b32 _); call (r), f, (21), P; st.u32 [at+8], r; }}"""
+
+
+def test_a_kernel_may_call_a_pointer_from_a_kernel_that_is_decoded_later(mode):
+    module, cells = ptxsim.Device(mode=mode).load_source(POINTER_PASSING), np.zeros(2, np.uint64)
+    use = module.get_function("use")
+    module.get_function("keep")(1, 1, (cells,))
+    use(1, 1, (cells,))
+    assert cells[1] == 42
+
+
+def test_a_pointer_from_another_module_is_not_mistaken_for_a_function_of_this_one():
+    device, cells = ptxsim.Device(), np.zeros(2, np.uint64)
+    first, second = (device.load_source(POINTER_PASSING) for _ in range(2))
+    first.get_function("keep")(1, 1, (cells,))
+    with pytest.raises(ptxsim.LaunchError, match="no function"):
+        second.get_function("use")(1, 1, (cells,))

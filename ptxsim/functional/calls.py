@@ -133,7 +133,7 @@ class Call(Terminator):
     def _callee_at(self, batch: Batch, pointer: int, lanes: Array) -> Routine:
         callee = batch.wave.launch.program.routine_at.get(pointer)
         if callee is None:
-            problem = f"calls address {pointer:#x}, which is no function"
+            problem = f"calls address {pointer:#x}, which is no function of this module"
         elif mismatch := signature_problem(callee, self.arguments, self.results):
             problem = f"calls through a pointer of the wrong type: {mismatch}"
         else:

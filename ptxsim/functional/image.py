@@ -1,18 +1,31 @@
 """A module in device memory: its global and constant variables, and its functions' addresses."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 
 from ptxsim.errors import Error
-from ptxsim.functional.memory import BYTE, CODE_REGION, Buffer, DeviceMemory, region_base
+from ptxsim.functional.memory import BYTE, CODE_REGION, REGION_BITS, Buffer, DeviceMemory, region_base
 from ptxsim.functional.stack import aligned
 from ptxsim.ptx.constants import encode, ungrouped
-from ptxsim.ptx.symbols import Names, variables_in
-from ptxsim.ptx.syntax import BadStatement, Function, Module, Operand, Single, Symbol, Variable, Vector
+from ptxsim.ptx.symbols import Names, statements_in, variables_in
+from ptxsim.ptx.syntax import (
+    BadStatement,
+    Function,
+    Instruction,
+    Module,
+    Operand,
+    Single,
+    Symbol,
+    Variable,
+    Vector,
+)
 from ptxsim.ptx.types import F32, Array, DType
 
 MAX_CONSTANT_BYTES = 64 << 10
+_CODE_BYTES = 1 << 26  # addresses for the functions of one module
+_CODE_RANGES = 2048
 
 
 class Layout:
@@ -40,8 +53,7 @@ class Image:
         self.module = module
         self.memory = memory
         functions = dict.fromkeys(module.functions.values())
-        self._code = {f: region_base(CODE_REGION) + 16 * (i + 1) for i, f in enumerate(functions)}
-        self.pointed_to: dict[Function, int] = {}
+        self._initial_targets: set[Function] = set()
 
         inner = (variable for function in functions for variable in variables_in(function.body))
         defined = [v for v in (*module.variables.values(), *inner) if not v.is_extern]
@@ -52,6 +64,8 @@ class Image:
                 raise module.error(variable.line, f"more than {MAX_CONSTANT_BYTES >> 10} KiB of .const data")
         self.constants = memory.allocate("constant memory", self.constant_layout.size)
         self.constants.is_constant = True
+        start = region_base(CODE_REGION) + (self.constants.base >> REGION_BITS) % _CODE_RANGES * _CODE_BYTES
+        self._code = {function: start + 16 * number for number, function in enumerate(functions)}
 
         names = Names.of_module(module)
         for variable in module.variables.values():
@@ -68,6 +82,19 @@ class Image:
         except (Error, MemoryError) as problem:
             raise self.module.error(variable.line, problem) from None
 
+    @cached_property
+    def pointed_to(self) -> dict[Function, int]:
+        """The functions whose address anything in the module takes: any kernel may be handed it."""
+        taken = self._initial_targets | {
+            self.module.functions.get(operand.name)
+            for function in self._code
+            for instruction in statements_in(function.body, Instruction)
+            if not instruction.name.startswith("call")
+            for operand in instruction.operands
+            if isinstance(operand, Symbol)
+        }
+        return {function: address for function, address in self._code.items() if function in taken}
+
     def place_of(self, variable: Variable) -> tuple[Buffer, int]:
         if variable in self.globals:
             return self.globals[variable], 0
@@ -77,7 +104,7 @@ class Image:
 
     def address_of(self, thing: Variable | Function, generic: bool = False) -> int:
         if isinstance(thing, Function):
-            return self.pointed_to.setdefault(thing, self._code[thing])
+            return self._code[thing]
         buffer, offset = self.place_of(thing)
         return offset + (buffer.base if generic or thing.space == "global" else 0)
 
@@ -125,6 +152,8 @@ class Image:
                     raise BadStatement(f"{name} is not a variable or a function that is declared")
                 if type_.is_float or (byte is None and type_.size < 4):
                     raise BadStatement(f"an address cannot be a {type_}")
+                if isinstance(thing, Function):
+                    self._initial_targets.add(thing)
                 address = self.address_of(thing, generic) + offset
                 return address if byte is None else address >> 8 * byte & 0xFF
         return encode(value, type_)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TypeVar
 
 from ptxsim.ptx.syntax import Function, Instruction, Label, Module, Prototype, Scope, TargetList, Variable
 
 Declaration = Variable | Label | TargetList | Prototype | Function
+Kind = TypeVar("Kind")
 
 
 class Names:
@@ -81,9 +83,13 @@ class Names:
                 yield statement, names
 
 
-def variables_in(scope: Scope | None) -> Iterator[Variable]:
+def statements_in(scope: Scope | None, kind: type[Kind]) -> Iterator[Kind]:
     for statement in scope.statements if scope else []:
-        if isinstance(statement, Variable):
+        if isinstance(statement, Scope):
+            yield from statements_in(statement, kind)
+        elif isinstance(statement, kind):
             yield statement
-        elif isinstance(statement, Scope):
-            yield from variables_in(statement)
+
+
+def variables_in(scope: Scope | None) -> Iterator[Variable]:
+    return statements_in(scope, Variable)
