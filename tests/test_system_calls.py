@@ -8,7 +8,8 @@ import pytest
 from harness import kernel_source, launch
 
 import ptxsim
-from ptxsim.functional.heap import HEAP_BYTES
+from ptxsim.functional.heap import HEAP_BYTES, Heap
+from ptxsim.functional.memory import DeviceMemory
 from ptxsim.functional.printf import Printer
 
 DECLARATIONS = """
@@ -177,7 +178,8 @@ def test_a_bad_free_is_a_fault_that_leaves_the_heap_as_it_was(mode, offsets):
 def test_a_block_is_not_given_away_while_its_last_owner_still_uses_it(mode):
     out = np.zeros(4 * 64, np.uint64)
     body = f"""{OWN} mov.u32 %r0, 0; mov.u32 %r1, 0;
-    L:  call (%rd1), malloc, (4); st.u32 [%rd1], %i; ld.relaxed.gpu.u32 %r2, [%rd1]; add.u32 %r1, %r1, %r2;
+    L:  call (%rd1), malloc, ({HEAP_BYTES // 256});
+        st.u32 [%rd1], %i; ld.relaxed.gpu.u32 %r2, [%rd1]; add.u32 %r1, %r1, %r2;
         st.u32 [%rd1], 0; call free, (%rd1); add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, 5; @%p0 bra L;
         st.global.u32 [%rd0], %r1;"""
     report = launch(body, {"out": out}, grid=4, block=64, preamble=DECLARATIONS, mode=mode, seed=3)
@@ -187,3 +189,17 @@ def test_a_block_is_not_given_away_while_its_last_owner_still_uses_it(mode):
 def test_other_functions_of_the_driver_are_refused_by_name():
     with pytest.raises(ptxsim.PtxError, match="unsupported call: cudaDeviceSynchronize"):
         launch("call cudaDeviceSynchronize;", preamble=".extern .func cudaDeviceSynchronize();")
+
+
+def test_blocks_never_overlap_however_the_heap_is_cut_up():
+    rng, heap, sizes = random.Random(0), Heap(DeviceMemory(2 * HEAP_BYTES)), {}
+    for _ in range(3000):
+        size = rng.randrange(1, HEAP_BYTES // 8)
+        if address := heap.allocate(size):
+            assert all(address + size <= other or other + sizes[other] <= address for other in sizes)
+            sizes[address] = size
+        else:
+            assert heap.release(freed := rng.choice(list(sizes)))
+            del sizes[freed]
+    assert all(map(heap.release, sizes))
+    assert heap.allocate(HEAP_BYTES)

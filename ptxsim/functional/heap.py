@@ -23,6 +23,7 @@ class Heap:
         self._buffer = memory.allocate("the heap", HEAP_BYTES)
         self._record = memory.allocate("the heap's record", HEAP_BYTES // _GRANULE * B32.size)
         self._gaps: list[tuple[int, int]] = []  # starts and ends, in granules and in order
+        self._cursor = 0
         self._gaps_of: Array | None = None  # the launch's copy of the record that they were found in
 
     @staticmethod
@@ -36,24 +37,25 @@ class Heap:
         self._record.begin_writing()
         lengths = self._record.words(B32.dtype)
         if self._gaps_of is not self._record.data:
+            self._gaps_of, self._cursor = self._record.data, 0
             starts = np.flatnonzero(lengths)
-            gaps = zip(
-                [0, *(starts + lengths[starts]).tolist()], [*starts.tolist(), len(lengths)], strict=True
-            )
-            self._gaps, self._gaps_of = (
-                [(start, end) for start, end in gaps if start < end],
-                self._record.data,
-            )
+            ends = starts + lengths[starts]
+            gaps = zip([0, *ends.tolist()], [*starts.tolist(), len(lengths)], strict=True)
+            self._gaps = [gap for gap in gaps if gap[0] < gap[1]]
         return lengths
 
     def allocate(self, size: int) -> int:
-        """The address of the first gap that is large enough, or 0."""
+        """A block's address, or 0. The search goes on from the last block, so freed memory rests long."""
         lengths, length = self._lengths(), max(-(-size // _GRANULE), 1)
-        for index, (start, end) in enumerate(self._gaps):
-            if start + length <= end:
-                self._gaps[index : index + 1] = [(start + length, end)] if start + length < end else []
-                lengths[start] = length
-                return self._buffer.base + start * _GRANULE
+        for lowest in (self._cursor, 0):
+            for index in range(max(bisect(self._gaps, (lowest,)) - 1, 0), len(self._gaps)):
+                first, last = self._gaps[index]
+                start = max(first, lowest)
+                if start + length <= last:
+                    lengths[start], self._cursor = length, start + length
+                    rest = [(first, start), (self._cursor, last)]
+                    self._gaps[index : index + 1] = [gap for gap in rest if gap[0] < gap[1]]
+                    return self._buffer.base + start * _GRANULE
         return 0
 
     def release(self, address: int) -> bool:

@@ -38,13 +38,11 @@ class _Caller:
         wave, slot, region = self.batch.wave, self.batch.slots[self.row], address >> REGION_BITS
         offset, data = address - region_base(region), b""
         if offset >= 0 and region == LOCAL_REGION:
-            data = wave.stack.bytes[slot, self.lane, : wave.stack.top[slot, self.lane]][offset:][
-                :most
-            ].tobytes()
+            own = wave.stack.bytes[slot, self.lane, : wave.stack.top[slot, self.lane]]
+            data = own[offset : offset + most].tobytes()
         elif offset >= 0 and region == SHARED_REGION:
-            data = wave.shared.data[wave.shared_origin[slot] :][: wave.launch.shared_size][offset:][
-                :most
-            ].tobytes()
+            own = wave.shared.data[wave.shared_origin[slot] :][: wave.launch.shared_size]
+            data = own[offset : offset + most].tobytes()
         elif (buffer := wave.launch.memory.find(region)) and 0 <= offset < buffer.size:
             data = wave.port.peek(buffer, offset, min(most, buffer.size - offset))
         if len(data) < least:
@@ -117,10 +115,8 @@ SYSTEM_CALLS = {
 
 def system_call(site: Site, name: str, arguments: list[Parcel], results: list[Parcel]) -> list[Op]:
     call = SYSTEM_CALLS[name]
-    if [[parcel.size for parcel in parcels] for parcels in (arguments, results)] != [
-        call.argument_sizes,
-        call.result_sizes,
-    ]:
+    sizes = [parcel.size for parcel in arguments], [parcel.size for parcel in results]
+    if sizes != (call.argument_sizes, call.result_sizes):
         raise BadStatement(
             f"{name} has arguments of {call.argument_sizes} bytes and results of {call.result_sizes}"
         )
