@@ -199,7 +199,8 @@ def test_blocks_never_overlap_however_the_heap_is_cut_up():
             assert all(address + size <= other or other + sizes[other] <= address for other in sizes)
             sizes[address] = size
         else:
-            assert heap.release(freed := rng.choice(list(sizes)))
+            freed = rng.choice(list(sizes))
+            assert heap.release(freed)
             del sizes[freed]
     assert all(map(heap.release, sizes))
     assert heap.allocate(HEAP_BYTES)
