@@ -42,6 +42,7 @@ PROGRAMS = [
     ("", ".reg .v4 .b32 v; mov.v4.b32 v, {1, 2, 3, 4}; add.u32 %r0, v.z, v.a;", 7),
     ("", ".reg .v2 .b16 v<2>; mov.b32 v1, 0x10002; mov.b32 v0, 0; mov.b32 %r0, {v1.y, v1.x};", 0x20001),
     ("", "mov.v4.u32 {%r0, %r1, %r2, _}, %ntid; mov.u32 %r1, %ntid.g; add.u32 %r0, %r0, %r1;", 2),
+    ("", "cvt.u32.u8 %r0, %lanemask_ge;", 0xFF),
     ("", "mov.f32 %f0, 1.5e1 / .5 - 2.; cvt.rzi.u32.f32 %r0, %f0;", 28),
     ("", "mov.f64 %fd0, 0f3f800000; mov.b64 {%r0, %r1}, %fd0;", 0x3F800000),
     ("", "mov.u32 %r0, 010 + 0b11 + 0X10 + 1U + WARP_SZ;", 60),
@@ -179,7 +180,7 @@ def test_how_a_file_was_saved_changes_neither_values_nor_lines(respell, tmp_path
     [
         ".version 6.0 .target sm_70, debug .address_size 64 .entry k { ret; }",
         ".version/**/9.0.target sm_90a.address_size 0x40.entry k(){}",
-        HEADER + '.entry k(); .entry k() .maxntid 32, 1, 1 .minnctapersm 2 .pragma "nounroll"; { ret; }',
+        HEADER + '.entry k(); .entry k() .maxntid 32, 1, 1 .maxclusterrank 0 .pragma "nounroll"; { ret; }',
     ],
 )
 def test_outlines(text):

@@ -98,7 +98,7 @@ class Site:
         elif isinstance(found, Variable) and found.space != "reg":
             source = self._narrowed(self.variable_address(found)[1], type_)
         elif not found and operand.name in special.NAMES:
-            special.check_use(operand.name, type_, self.program.machine)
+            special.check_use(operand.name, self.form.opcode, type_, self.program.machine)
             source = self.special(operand.name, type_)
         else:
             source = self._register(operand.name, type_, any_kind)

@@ -128,7 +128,7 @@ NAMES = {*FIXED, *RESERVED_SHARED, *PROBED}
 _FIRST_ARCHITECTURE = {"cluster": 90, "aggr_smem": 90, "reserved_smem": 80}  # by a part of the name
 
 
-def check_use(name: str, type_: Type, machine: Machine) -> None:
+def check_use(name: str, opcode: str, type_: Type, machine: Machine) -> None:
     for part, since in _FIRST_ARCHITECTURE.items():
         if part in name and machine.architecture < since:
             raise BadStatement(
@@ -136,7 +136,8 @@ def check_use(name: str, type_: Type, machine: Machine) -> None:
             )
     own = PRED if name == "%is_explicit_cluster" else TYPES["u64" if name in WIDE else "u32"]
     was_narrower = name == "%gridid" or name.partition(".")[0] in ("%tid", "%ntid", "%ctaid", "%nctaid")
-    if type_.is_float or not (type_.bits == own.bits or (was_narrower and 16 <= type_.bits < own.bits)):
+    may_be_cut = (was_narrower or opcode == "cvt") and type_ is not PRED
+    if type_.is_float or not (type_.bits == own.bits or (may_be_cut and type_.bits < own.bits)):
         raise BadStatement(f"{name} is a {own} register, where a {type_} is needed")
 
 

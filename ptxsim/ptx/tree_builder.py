@@ -35,6 +35,7 @@ _TUNING_LENGTHS = {
     **dict.fromkeys(["maxntid", "reqntid", "reqnctapercluster"], (1, 2, 3)),
     **dict.fromkeys(["noreturn", "explicitcluster", "blocksareclusters"], (0,)),
 }
+_MAY_BE_ZERO = ("maxclusterrank", "abi_preserve", "abi_preserve_control")
 _PLAIN_INSTRUCTION = re.compile(r"(@\s*!?\s*\S+\s+)?(\S+)(.*)", re.DOTALL)
 _PLAIN_OPERAND = re.compile(r"\{[^}]*|[^\s,;}]+")
 
@@ -161,7 +162,7 @@ class TreeBuilder:
 
     def tuning(self, children: Children) -> tuple[str, list[int]]:
         name, numbers = children[0][1:], [_integer(number) for number in children[1:]]
-        if len(numbers) not in _TUNING_LENGTHS.get(name, (1,)) or (0 in numbers and "abi" not in name):
+        if len(numbers) not in _TUNING_LENGTHS.get(name, (1,)) or (0 in numbers and name not in _MAY_BE_ZERO):
             raise self._module.error(children[0].line, f".{name} cannot have the values {numbers}")
         return name, numbers
 
