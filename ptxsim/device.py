@@ -145,7 +145,7 @@ class Kernel:
         return report
 
     def _run(self, launch: Launch, progress: Callable[[int, int], None] | None) -> tuple[Report, bool]:
-        device, stale_reads = self._device, StaleReads(launch)
+        device, stale_reads = self._device, StaleReads(launch, self._device._settings)
         launch.observers.append(SpinWatch(stale_reads))
         if progress:
             launch.observers.append(ProgressWatch(progress))
@@ -154,7 +154,12 @@ class Kernel:
         engine: Engine
         if device._mode == "timed":
             engine = TimedEngine(
-                launch, self._schedule, device._settings, device._variation, stale_reads.on_hit
+                launch,
+                self._schedule,
+                device._settings,
+                device._variation,
+                stale_reads.on_hit,
+                stale_reads.trail,
             )
         else:
             engine = FunctionalEngine(launch)

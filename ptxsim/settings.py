@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from ptxsim.errors import Error, suggestion
-from ptxsim.timing.core.requests import POLICIES
+from ptxsim.timing.core.policies import policy_choices
 from ptxsim.timing.core.steps import PIPES
 
 Settings = Mapping[str, Any]  # by dotted key
 
 _FOLDER = Path(__file__).parent / "presets"
 PRESETS = sorted(path.stem for path in _FOLDER.glob("*.toml"))
-_MAY_BE_ZERO = ("latency", "_reserved", "queue_cycles", "interval")
+_MAY_BE_ZERO = ("latency", "_reserved", "queue_cycles", "interval", "group.size")
 _MOST = {
     "count": 4096,
     "slices": 4096,
@@ -74,7 +74,7 @@ def _overridden(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
 
 def _checked(key: str, value: Any, kind: type) -> Any:
     if kind is str:
-        choices = PIPES if key.endswith(".pipe") else list(POLICIES)
+        choices = PIPES if key.endswith(".pipe") else policy_choices(key)
         is_valid, needed = value in choices, f"one of {', '.join(choices)}"
     elif kind is bool:
         is_valid, needed = isinstance(value, bool), "true or false"

@@ -1,62 +1,72 @@
-"""Reports loads that an L1 served with bytes which have since changed in L2."""
+"""Reports loads that a private cache served with bytes which have since changed in L2."""
 
+import textwrap
+from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from ptxsim.checks.cache_terms import CacheNames, Lanes, element_in, first_lane, shown_dtype
+from ptxsim.checks.stale_causes import Diagnosis, Handoff, fault_of_load, op_of
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.launch import Launch
 from ptxsim.functional.memory import BYTE
-from ptxsim.functional.memory_ops import Load, MemoryOp
 from ptxsim.functional.ops import Op
 from ptxsim.functional.spaces import Access
-from ptxsim.ptx.types import Array
 from ptxsim.results import Finding
+from ptxsim.settings import Settings
 from ptxsim.timing.core.interconnect import WritePacket
-from ptxsim.timing.core.l1 import StaleHit
-from ptxsim.timing.core.lines import LINE_BITS, LINE_BYTES, SECTOR_BYTES
+from ptxsim.timing.core.lines import LINE_BITS, SECTOR_BYTES
 from ptxsim.timing.core.requests import Request
+from ptxsim.timing.core.sightings import GROUP, StaleHit
+from ptxsim.timing.core.trail import Sync, Trail
+
+_WIDTH = 110
+_INDENT = " " * 7
 
 
-class _Lanes(NamedTuple):
-    """The lanes of a request that touch one line, and the bytes of it that each touches."""
-
-    numbers: Array
-    spans: Array
+class _Event(NamedTuple):
+    cycle: int
+    op: Op
+    block: int
+    thread: int
 
     @classmethod
-    def of(cls, request: Request, line: int) -> "_Lanes":
-        access = cast(Access, request.effect.access)
-        offsets = access.offsets if access.offsets.ndim == 1 else access.offsets[request.row]
-        in_line = np.broadcast_to(offsets, WARP_SIZE) + (access.buffer.base - (line << LINE_BITS))
-        is_active = request.effect.lanes[request.row] >> np.arange(WARP_SIZE) & 1 == 1
-        numbers = np.flatnonzero(is_active & (in_line >= 0) & (in_line < LINE_BYTES))
-        return cls(numbers, in_line[numbers, None] + np.arange(access.size))
+    def of(cls, request: Request, lane: int, cycle: int) -> "_Event":
+        warp = request.flight.warp
+        return cls(cycle, _op_of(request), warp.block.number, warp.number * WARP_SIZE + lane)
 
-    def nearest(self, byte: int) -> int:
-        """The lane that touches a byte, or comes closest. Of several, the last, whose store wins."""
-        return int(self.numbers[::-1][np.abs(self.spans - byte).min(axis=1)[::-1].argmin()])
+    @classmethod
+    def of_sync(cls, sync: Sync, now: int) -> "_Event":
+        cycle = sync.performed_at if sync.performed_at <= now else sync.issued_at
+        return cls(cycle, op_of(sync), sync.block, sync.warp * WARP_SIZE + first_lane(sync.lanes))
 
 
-def _op_of(request: Request) -> MemoryOp:
-    return cast(MemoryOp, request.flight.step.op)
+def _op_of(request: Request) -> Op:
+    return cast(Op, request.flight.step.op)
+
+
+def _sm_of(request: Request) -> int:
+    return request.flight.warp.block.sm.number
 
 
 class StaleReads:
-    """One finding for each pair of a load and a store that it missed, with the first case in full."""
+    """One finding for each pair of lines, a load and a store that it missed, with the first case in full."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, settings: Settings) -> None:
         self._launch = launch
-        self._by_pair: dict[tuple[Op, Op], Finding] = {}
+        self._names = CacheNames(settings)
+        self._by_lines: dict[tuple[int, int], Finding] = {}
+        self.trail = Trail()
 
     def findings(self) -> list[Finding]:
-        return list(self._by_pair.values())
+        return list(self._by_lines.values())
 
     def of_load(self, load: Op) -> Finding | None:
-        return next((finding for (op, _), finding in self._by_pair.items() if op is load), None)
+        return next((f for (line, _), f in self._by_lines.items() if line == load.instruction.line), None)
 
     def on_hit(self, hit: StaleHit) -> None:
-        lanes = _Lanes.of(hit.request, hit.line)
+        lanes = Lanes.of(hit.request, hit.line)
         changed = np.frombuffer(hit.seen, BYTE) != np.frombuffer(hit.current, BYTE)
         unexplained = changed[lanes.spans]
         for write in reversed(hit.missed):
@@ -65,72 +75,80 @@ class StaleReads:
             if not readers.any():
                 continue
             unexplained &= ~readers[:, None]
-            pair = _op_of(hit.request), _op_of(write.request)
-            if pair not in self._by_pair:
+            pair = _op_of(hit.request).instruction.line, _op_of(write.request).instruction.line
+            if pair not in self._by_lines:
                 lane, byte = lanes.numbers[readers.argmax()], lanes.spans[missed][0]
-                self._by_pair[pair] = self._explain(hit, int(lane), int(byte), write)
-            self._by_pair[pair].count += int(readers.sum())
+                self._by_lines[pair] = self._explain(hit, int(lane), int(byte), write)
+            self._by_lines[pair].count += int(readers.sum())
 
     def _explain(self, hit: StaleHit, lane: int, byte: int, write: WritePacket) -> Finding:
-        launch, reader = self._launch, hit.request
+        reader, loader, names = hit.request, hit.loaded_by[byte // SECTOR_BYTES], self._names
         buffer = cast(Access, reader.effect.access).buffer
-        line_start = (hit.line << LINE_BITS) - buffer.base
-        is_plain = (
-            not buffer.dtype.fields and buffer.dtype.kind != "c" and LINE_BYTES % buffer.dtype.itemsize == 0
+        dtype, sm = shown_dtype(buffer), _sm_of(reader)
+        index = ((hit.line << LINE_BITS) - buffer.base + byte) // dtype.itemsize
+        seen, current = (element_in(data, byte, dtype) for data in (hit.seen, hit.current))
+
+        load = _Event.of(reader, lane, reader.flight.issued_at)
+        store = _Event.of(write.request, Lanes.of(write.request, hit.line).nearest(byte), write.arrives_at)
+        fill = loader and _Event.of(loader, Lanes.of(loader, hit.line).nearest(byte), loader.flight.issued_at)
+        diagnosis = self._diagnose(reader, write.request, fill.cycle if fill else 0)
+
+        came_by_group = loader is not None and _sm_of(loader) != sm
+        cache = names.cache(GROUP if came_by_group else hit.level, sm)
+        story = [(fill, f"loads the line into the {cache}")] if fill else []
+        story.append((store, f"writes the new value to L2, from SM {_sm_of(write.request)}"))
+        story += [(_Event.of_sync(sync, load.cycle), remark) for sync, remark in diagnosis.remarks]
+        story.sort(key=lambda step: step[0].cycle)
+        story.append((load, f"hits the old copy in the {names.cache(hit.level, sm)}"))
+        steps = [] if fill else [f"the {cache} starts warm, with a copy of the line"]
+        steps += [self._step(event, remark) for event, remark in story]
+
+        headline = (
+            f"{self._launch.name_thread(load.block, load.thread)} read {buffer.name}[{index}] = {seen!s} "
+            f"from its {names.level(hit.level)}, but the current value is {current!s}"
         )
-        dtype = buffer.dtype if is_plain else BYTE
-        index, start = (line_start + byte) // dtype.itemsize, byte - byte % dtype.itemsize
-        seen, current = (np.frombuffer(data, dtype, 1, start)[0] for data in (hit.seen, hit.current))
-        place = f"{buffer.name}[{index}]"
+        lines = [headline, *(f"  {number}. {step}" for number, step in enumerate(steps, 1))]
+        lines += [_paragraph("cause", diagnosis.cause), _paragraph("help", diagnosis.fix)]
+        details = self._details(load, reader) | {
+            "buffer": buffer.name,
+            "index": index,
+            "value": seen.item(),
+            "current": current.item(),
+            "store": self._details(store, write.request),
+            "fill": self._details(fill, loader) if fill and loader else None,
+        }
+        return Finding("stale-read", "\n".join(lines), details, count=0)
 
-        loader = hit.loaded_by[byte // SECTOR_BYTES]
-        fill = loader and self._event(
-            loader, _Lanes.of(loader, hit.line).nearest(byte), loader.flight.issued_at
+    def _diagnose(self, load: Request, store: Request, filled_at: int) -> Diagnosis:
+        if diagnosis := fault_of_load(self._launch.program, _op_of(load)):
+            return diagnosis
+        readers, writers = (
+            [
+                sync
+                for sync in self.trail.of_block(request.flight.warp.block.number)
+                if sync.op is not _op_of(request)
+            ]
+            for request in (load, store)
         )
-        store = self._event(write.request, _Lanes.of(write.request, hit.line).nearest(byte), write.arrives_at)
-        load = self._event(reader, lane, reader.flight.issued_at)
-        sm = load.details["sm"]
-        beginning = f"the L1 of SM {sm} starts warm, with a copy of the line"
-        if fill:
-            beginning = (
-                f"cycle {fill.cycle}: {fill.who} loads the line into the L1 of SM {sm}{launch.cite(fill.op)}"
-            )
-        message = (
-            f"{load.who} read {place} = {seen!s} from its L1, but the current value is {current!s}"
-            f"\n  1. {beginning}"
-            f"\n  2. cycle {store.cycle}: the store by {store.who}, on SM {store.details['sm']}, "
-            f"reaches L2; the copy in SM {sm} stays as it was{launch.cite(store.op)}"
-            f"\n  3. cycle {load.cycle}: {load.who} hits the old copy{launch.cite(load.op)}"
-            f"\n  help: {_advice(load.op)}"
-        )
-        values = {"buffer": buffer.name, "index": index, "value": seen.item(), "current": current.item()}
-        details = load.details | values | {"store": store.details, "fill": fill and fill.details}
-        return Finding("stale-read", message, details, count=0)
+        handoff = Handoff(readers, writers, filled_at, store.flight.issued_at)
+        return handoff.diagnose(load.flight.warp.number, self._names.private)
 
-    def _event(self, request: Request, lane: int, cycle: int) -> "_Event":
-        warp, op = request.flight.warp, _op_of(request)
-        block, thread = warp.block.number, warp.number * WARP_SIZE + lane
-        details = self._launch.identify(op, block, thread) | {"sm": warp.block.sm.number, "cycle": cycle}
-        return _Event(op, self._launch.name_thread(block, thread), cycle, details)
+    def _step(self, event: _Event, remark: str) -> str:
+        module, instruction = self._launch.program.module, event.op.instruction
+        code = f"{_INDENT}{Path(module.path).name}:{instruction.line}  {module.quote(instruction.line)}"
+        if source := module.source_of(instruction):
+            fits = len(code) + len(source) + 4 <= _WIDTH
+            code += f"  ({source})" if fits else f"\n{_INDENT}({source})"
+        return f"cycle {event.cycle}: {self._launch.name_thread(event.block, event.thread)} {remark}\n{code}"
+
+    def _details(self, event: _Event, request: Request) -> dict[str, Any]:
+        place = self._launch.identify(event.op, event.block, event.thread)
+        return place | {"sm": _sm_of(request), "cycle": event.cycle}
 
 
-class _Event(NamedTuple):
-    op: Op
-    who: str
-    cycle: int
-    details: dict[str, Any]
-
-
-def _advice(load: Op) -> str:
-    if isinstance(load, Load) and load.is_non_coherent:
-        return (
-            "ld.global.nc is only for data that the kernel never writes. "
-            "Use a plain load after an acquire (in CUDA, drop __ldg or const __restrict__)."
-        )
-    if load.ordering.leaves_sm:
-        return "the l1.strong_load setting lets this load hit; a GPU would not."
-    return (
-        "nothing emptied this L1 between 2 and 3. Wait for the writer with ld.acquire.gpu, or put "
-        "fence.acq_rel.gpu (__threadfence) after the wait; the writer needs the matching release. "
-        "To poll, use ld.relaxed.gpu (volatile)."
-    )
+def _paragraph(label: str, text: str) -> str:
+    """Each clause that follows "; and" starts a line."""
+    first, *others = text.split("; and ")
+    indent = " " * (len(label) + 4)
+    clauses = [f"  {label}: {first}", *(f"{indent}and {clause}" for clause in others)]
+    return "\n".join(textwrap.fill(clause, _WIDTH, subsequent_indent=indent) for clause in clauses)

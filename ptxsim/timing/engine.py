@@ -11,15 +11,17 @@ from ptxsim.functional.control import Exit
 from ptxsim.functional.engine import AT_BARRIER, Deadlock, Engine, Position, parked_positions
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.launch import Launch
+from ptxsim.functional.meetings import BlockBarrier
 from ptxsim.functional.memory import REGION_BITS, region_base
-from ptxsim.functional.ops import Op
+from ptxsim.functional.ops import WEAK, Op
 from ptxsim.functional.wave import Wave
 from ptxsim.settings import Settings
 from ptxsim.timing.core.events import NEVER
 from ptxsim.timing.core.feeder import Feeder, Outcome
 from ptxsim.timing.core.gpu import GPU
-from ptxsim.timing.core.l1 import StaleHit
 from ptxsim.timing.core.lines import LINE_BITS, LINE_BYTES
+from ptxsim.timing.core.sightings import StaleHit
+from ptxsim.timing.core.trail import Trail
 from ptxsim.timing.deferred import DeferringPort, deliver
 from ptxsim.timing.metrics import memory_metrics
 from ptxsim.timing.segments import Schedule
@@ -39,6 +41,10 @@ class OutOfTime(Exception):
     """The launch reached its limit of cycles."""
 
 
+def _synchronises(op: Op) -> bool:
+    return op.ordering is not WEAK or op.polls or isinstance(op, BlockBarrier)
+
+
 class TimedEngine(Engine):
     def __init__(
         self,
@@ -47,6 +53,7 @@ class TimedEngine(Engine):
         settings: Settings,
         variation: Variation,
         on_stale_hit: Callable[[StaleHit], None],
+        trail: Trail,
     ) -> None:
         super().__init__(launch)
         self._schedule = schedule
@@ -55,6 +62,11 @@ class TimedEngine(Engine):
         self._port = DeferringPort(settings)
         self._buffers = {buffer.base >> REGION_BITS: buffer for buffer in launch.memory.buffers}
         self._digested_at = 0
+        self._trail = trail
+        self._syncs = [
+            [(op, index) for op, index in stretch.step_of.items() if _synchronises(op)]
+            for stretch in schedule.stretches
+        ]
         schedule.reset()
 
         resident = launch.sm_count * launch.blocks_per_sm
@@ -77,7 +89,8 @@ class TimedEngine(Engine):
         launch = self.launch
         blocks = min(launch.blocks_per_sm, -(-launch.blocks // launch.sm_count))
         shared = blocks * (launch.shared_size + self._settings["sm.shared_reserved"])
-        return int(max((self._settings["l1.size"] - shared) // LINE_BYTES, 1))
+        taken = shared if self._settings["l1.includes_shared"] else 0
+        return int(max((self._settings["l1.size"] - taken) // LINE_BYTES, 1))
 
     def run(self) -> None:
         gpu, limit = self._gpu, self._variation.max_cycles
@@ -94,14 +107,14 @@ class TimedEngine(Engine):
         self._gpu.close()
 
     def _lines_left_behind(self) -> list[int]:
-        """As many lines as an L1 holds, from the start of each buffer, shared out evenly."""
+        """As many lines as a private cache holds, from the start of each buffer, shared out evenly."""
         spans = [
             range(buffer.base >> LINE_BITS, buffer.base + buffer.size + LINE_BYTES - 1 >> LINE_BITS)
             for buffer in self._buffers.values()
             if not buffer.is_constant
         ]
         in_turn = (line for lines in zip_longest(*spans) for line in lines if line is not None)
-        return list(islice(in_turn, self._gpu.l1_lines))
+        return list(islice(in_turn, max(self._gpu.l1_lines, self._gpu.group_lines)))
 
     def _note_progress(self) -> None:
         self.blocks_started, self.blocks_finished = self._gpu.blocks_started, self._gpu.blocks_finished
@@ -123,6 +136,8 @@ class TimedEngine(Engine):
         self._port.begin(stretch)
         stretch.plan.run(batch)
         batch.write_back()
+        for sync, index in self._syncs[number]:
+            self._trail.follow(sync, self._port.effects[index])
         moves = [
             (block.rank, lanes if masks is batch.lanes else masks.tolist()) for block, masks in batch.moves
         ]

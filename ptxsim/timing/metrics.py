@@ -25,6 +25,11 @@ def memory_metrics(c: Counters) -> dict[str, float]:
         ),
         "l1tex__data_pipe_lsu_wavefronts_mem_shared_op_ld.sum": c.shared_load_wavefronts,
         "l1tex__data_pipe_lsu_wavefronts_mem_shared_op_st.sum": c.shared_store_wavefronts,
+        **(
+            _lookups("group__t_sectors_op_ld", c.group_sectors, c.group_sector_hits)
+            if c.group_sectors
+            else {}
+        ),
         "lts__t_sectors.sum": l2_sectors,
         **_lookups("lts__t_sectors_srcunit_tex_op_read", c.l2_read_sectors, c.l2_read_hits),
         **_lookups("lts__t_sectors_srcunit_tex_op_write", c.l2_write_sectors, c.l2_write_hits),

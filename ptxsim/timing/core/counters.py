@@ -11,6 +11,8 @@ class Counters:
         self.store_sector_hits = 0
         self.shared_load_wavefronts = 0
         self.shared_store_wavefronts = 0
+        self.group_sectors = 0
+        self.group_sector_hits = 0
         self.l2_read_sectors = 0
         self.l2_read_hits = 0
         self.l2_write_sectors = 0

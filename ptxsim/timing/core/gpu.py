@@ -8,8 +8,10 @@ from typing import Any
 from ptxsim.timing.core.counters import Counters
 from ptxsim.timing.core.events import Calendar, Jitter
 from ptxsim.timing.core.feeder import Feeder
-from ptxsim.timing.core.l1 import StaleHit
+from ptxsim.timing.core.group import GroupCache
 from ptxsim.timing.core.l2 import L2
+from ptxsim.timing.core.lines import LINE_BYTES
+from ptxsim.timing.core.sightings import StaleHit, Tap
 from ptxsim.timing.core.sm import SM
 from ptxsim.timing.core.warp import ThreadBlock
 
@@ -29,13 +31,16 @@ class GPU:
         self.feeder = feeder
         self.register_count = register_count
         self.l1_lines = l1_lines
+        self.group_lines: int = settings["group.size"] // LINE_BYTES
         self.on_stale_hit = on_stale_hit
+        self.tap: Tap | None = None  # to be set before the start
         self.clock_mhz: int = settings["sm.clock_mhz"]
         self.calendar = Calendar(settings["sm.launch_latency"])
         self.jitter = Jitter(seed)
         self.counters = Counters()
         self.l2 = L2(settings, self.counters, fetch)
         self.sms: list[SM] = []
+        self.groups: dict[int, GroupCache] = {}
         self.resident: dict[int, ThreadBlock] = {}
         self.blocks_started = 0
         self.blocks_finished = 0
@@ -50,10 +55,22 @@ class GPU:
             for index in self.jitter.order(len(sms)):
                 self._dispatch(sms[index], place, self.calendar.now)
 
+    def group_of(self, sm: int) -> GroupCache | None:
+        if not self.group_lines:
+            return None
+        number: int = sm // self.settings["group.sms"]
+        if number not in self.groups:
+            self.groups[number] = GroupCache(self, number)
+        return self.groups[number]
+
     def warm(self, lines: list[int]) -> None:
+        """Each cache takes as many of the lines as it holds."""
         for sm in self.sms:
-            for line in lines:
+            for line in lines[: self.l1_lines]:
                 sm.l1.preload(line)
+        for group in self.groups.values():
+            for line in lines[: self.group_lines]:
+                group.preload(self.l2.cell(line))
 
     def replace(self, finished: ThreadBlock) -> None:
         self.blocks_finished += 1

@@ -8,6 +8,7 @@ from ptxsim.timing.core.events import Event, Link
 from ptxsim.timing.core.l2 import L2, Cell
 from ptxsim.timing.core.lines import ALL_SECTORS, SECTOR_BYTES, blend, count
 from ptxsim.timing.core.requests import Request, Update
+from ptxsim.timing.core.sightings import COHERENT, Tap
 from ptxsim.timing.core.warp import Warp
 
 if TYPE_CHECKING:
@@ -31,10 +32,18 @@ class Packet(Event):
             self.port.receive(self, now)
         else:
             self.has_arrived = True
-            on_arrival = self.request.effect.on_arrival
+            effect, port = self.request.effect, self.port
+            on_arrival = effect.on_arrival
             if on_arrival is not None:
                 on_arrival(self.request.row, self.cell.line)
-            self.port.reply(self, self.reach_l2(now))
+            port.reply(self, self.reach_l2(now))
+            if effect.streams_in_l2:
+                port.l2.stream(self.cell)
+            if port.tap is not None:
+                port.tap.see(self.event(), COHERENT, self.cell.line, self.sectors, self.request)
+
+    def event(self) -> str:
+        return "load"
 
     def reach_l2(self, now: int) -> int:
         """Read or change the value, and return the cycle in which the reply leaves."""
@@ -60,6 +69,9 @@ class StorePacket(WritePacket):
         super().__init__(port, request, cell, sectors, mask)
         self.data = data
 
+    def event(self) -> str:
+        return "store"
+
     def reach_l2(self, now: int) -> int:
         self.cell.change(blend(self.cell.data, self.data, self.mask), self)
         return self.port.l2.write(self.cell, self.sectors, now)
@@ -76,6 +88,9 @@ class AtomicPacket(WritePacket):
         self._is_awaited = step.debt != 0 or step.invalidates
         if self._is_awaited:
             request.expect_reply()
+
+    def event(self) -> str:
+        return "atomic"
 
     def reach_l2(self, now: int) -> int:
         update = self._update
@@ -106,35 +121,50 @@ class Drain:
 class Port:
     """One SM's packets. Those for one line reach L2 in order; all others may overtake each other."""
 
-    def __init__(self, gpu: GPU, sm: int) -> None:
+    def __init__(self, gpu: GPU, sm: int, group_order: dict[int, int] | None) -> None:
         settings = gpu.settings
         self.sm = sm
         self.l2: L2 = gpu.l2
         self.in_flight: dict[int, Packet] = {}
-        self._calendar = gpu.calendar
+        self.tap: Tap | None = gpu.tap
+        self.calendar = gpu.calendar
         self._jitter = gpu.jitter
         self._travel: int = settings["interconnect.latency"]
         self._l1_latency: int = settings["l1.latency"]
         self._outward = Link(settings["interconnect.request_bytes_per_cycle"] / SECTOR_BYTES)
         self._inward = Link(settings["interconnect.reply_bytes_per_cycle"] / SECTOR_BYTES)
         self._sent = 0
-        self._last_arrival: dict[int, int] = {}  # by line; without jitter the link keeps order
+        # By line. One SM's link keeps order by itself, unless there is jitter.
+        self._last_arrival: dict[int, int] = {} if group_order is None else group_order
+        self._must_keep_order: bool = gpu.jitter.is_on or group_order is not None
         self._drains: list[Drain] = []
 
     def send(self, packet: Packet, sectors: int, cycle: int) -> None:
         arrival = self._outward.reserve(cycle, sectors) + self._travel
-        if self._jitter.is_on:
+        if self._must_keep_order:
             line = packet.cell.line
             arrival = max(arrival + self._jitter.delay(), self._last_arrival.get(line, 0))
             self._last_arrival[line] = arrival
         packet.arrives_at = arrival
+        self.track(packet)
+        self.calendar.add(arrival, packet)
+
+    def track(self, packet: Packet) -> None:
+        """Releases will wait for it."""
         packet.serial = self._sent
         self.in_flight[self._sent] = packet
         self._sent += 1
-        self._calendar.add(arrival, packet)
+
+    def latest(self) -> Packet | None:
+        return self.in_flight.get(self._sent - 1)
+
+    def answer(self, packet: Packet, cycle: int) -> None:
+        """Reply to a packet that was tracked, and not sent to L2."""
+        packet.has_arrived = True
+        self.calendar.add(cycle, packet)
 
     def reply(self, packet: Packet, cycle: int) -> None:
-        self._calendar.add(cycle + self._travel + self._jitter.delay(), packet)
+        self.calendar.add(cycle + self._travel + self._jitter.delay(), packet)
 
     def receive(self, packet: Packet, now: int) -> None:
         del self.in_flight[packet.serial]
@@ -155,4 +185,4 @@ class Port:
 
     def _end_drain(self, warp: Warp) -> None:
         """Even with nothing to wait for, a fence costs a trip to L2."""
-        warp.release(self._calendar.now + 2 * self._travel + self.l2.latency)
+        warp.release(self.calendar.now + 2 * self._travel + self.l2.latency)

@@ -41,6 +41,9 @@ class Cell:
     def note_reader(self, sm: int) -> None:
         self._reader = sm if self._reader in (_NOBODY, sm) else _SEVERAL
 
+    def note_many_readers(self) -> None:
+        self._reader = _SEVERAL
+
     def change(self, data: bytes, write: WritePacket) -> None:
         if self._reader != _NOBODY and self._reader != write.port.sm and data != self.data:
             if self.missed is None:
@@ -108,6 +111,10 @@ class L2:
         done = self._bring_in(cell, sectors, cell.home.link.reserve(now, count(sectors) * self._atomic_cost))
         cell.dirty |= sectors
         return done
+
+    def stream(self, cell: Cell) -> None:
+        """Make a line that was just used the next to be evicted."""
+        cell.home.cells.move_to_end(cell.line, False)
 
     def _bring_in(self, cell: Cell, sectors: int, start: int) -> int:
         self._touch(cell, start)

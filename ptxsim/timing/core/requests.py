@@ -7,31 +7,14 @@ from typing import TYPE_CHECKING, Final
 
 from ptxsim.timing.core.effects import Delivery
 from ptxsim.timing.core.lines import LINE_BYTES, blend_sectors
+from ptxsim.timing.core.policies import POLICIES as POLICIES
+from ptxsim.timing.core.policies import Policy as Policy
 from ptxsim.timing.core.warp import Flight
 
 if TYPE_CHECKING:
     from ptxsim.timing.core.sm import SM
 
 _NOTHING_YET: Final = b""
-
-
-class Policy:
-    """What the L1 does for one kind of load."""
-
-    def __init__(self, may_hit: bool, allocates: bool, drops: bool) -> None:
-        self.may_hit = may_hit
-        self.allocates = allocates
-        self.drops = drops  # the copy that was there
-
-
-POLICIES: Final = {
-    "keep": Policy(may_hit=True, allocates=True, drops=False),
-    "no_allocate": Policy(may_hit=True, allocates=False, drops=False),
-    "hit_evict": Policy(may_hit=True, allocates=False, drops=True),
-    "evict": Policy(may_hit=False, allocates=False, drops=True),
-    "refresh": Policy(may_hit=False, allocates=True, drops=True),
-    "bypass": Policy(may_hit=False, allocates=False, drops=False),
-}
 
 
 class Parts:
@@ -48,6 +31,7 @@ class GlobalEffect(Delivery):
         super().__init__(lanes, picks)
         self.parts = parts
         self.access = access  # for those who explain a stale read
+        self.streams_in_l2 = False
         self.on_arrival: Callable[[int, int], None] | None = None  # told the row and line that reach L2
 
     def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
@@ -66,6 +50,7 @@ class GlobalLoad(GlobalEffect):
     def __init__(self, lanes: list[int], picks: bytes, parts: Parts, access: object, policy: Policy) -> None:
         super().__init__(lanes, picks, parts, access)
         self._policy = policy
+        self.streams_in_l2 = policy.streams_in_l2
 
     def start_part(self, sm: SM, request: Request, part: int, cycle: int) -> None:
         if part == request.first:
@@ -85,15 +70,25 @@ class GlobalWrite(GlobalEffect):
 
 
 class GlobalStore(GlobalWrite):
-    def __init__(self, lanes: list[int], parts: Parts, access: object, masks: bytes, data: bytes) -> None:
+    def __init__(
+        self,
+        lanes: list[int],
+        parts: Parts,
+        access: object,
+        masks: bytes,
+        data: bytes,
+        policy: Policy = POLICIES["keep"],
+    ) -> None:
         super().__init__(lanes, b"", parts, access, masks)
         self._data = data
+        self._policy = policy
+        self.streams_in_l2 = policy.streams_in_l2
 
     def start_part(self, sm: SM, request: Request, part: int, cycle: int) -> None:
         if part == request.first:
             sm.counters.store_requests += 1
         data = self._data[part * LINE_BYTES : (part + 1) * LINE_BYTES]
-        sm.l1.store(request, part, self.mask(part), data, cycle)
+        sm.l1.store(request, part, self.mask(part), data, self._policy, cycle)
 
 
 Update = Callable[[int, bytes], tuple[bytes, bytes]]

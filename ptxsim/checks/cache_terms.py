@@ -1,0 +1,64 @@
+"""From the core's lines, sectors and requests to the user's buffers, threads and caches."""
+
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from ptxsim.functional.lanes import WARP_SIZE
+from ptxsim.functional.memory import BYTE, Buffer
+from ptxsim.functional.spaces import Access
+from ptxsim.ptx.types import Array, DType
+from ptxsim.settings import Settings
+from ptxsim.timing.core.lines import LINE_BITS, LINE_BYTES, SECTOR_BYTES
+from ptxsim.timing.core.requests import Request
+from ptxsim.timing.core.sightings import COHERENT, GROUP
+
+
+class Lanes(NamedTuple):
+    """The lanes of a request that touch one line, and the bytes of it that each touches."""
+
+    numbers: Array
+    spans: Array
+
+    @classmethod
+    def of(cls, request: Request, line: int) -> "Lanes":
+        access = cast(Access, request.effect.access)
+        offsets = access.offsets if access.offsets.ndim == 1 else access.offsets[request.row]
+        in_line = np.broadcast_to(offsets, WARP_SIZE) + (access.buffer.base - (line << LINE_BITS))
+        is_active = request.effect.lanes[request.row] >> np.arange(WARP_SIZE) & 1 == 1
+        numbers = np.flatnonzero(is_active & (in_line >= 0) & (in_line < LINE_BYTES))
+        return cls(numbers, in_line[numbers, None] + np.arange(access.size))
+
+    def nearest(self, byte: int) -> int:
+        """The lane that touches a byte, or comes closest. Of several, the last, whose store wins."""
+        return int(self.numbers[::-1][np.abs(self.spans - byte).min(axis=1)[::-1].argmin()])
+
+
+def first_lane(lanes: int) -> int:
+    return (lanes & -lanes).bit_length() - 1
+
+
+def shown_dtype(buffer: Buffer) -> DType:
+    """Elements that are not plain numbers are counted and shown as bytes."""
+    dtype = buffer.dtype
+    return dtype if not dtype.fields and dtype.kind != "c" and SECTOR_BYTES % dtype.itemsize == 0 else BYTE
+
+
+def element_in(line: bytes, byte: int, dtype: DType) -> Any:
+    return np.frombuffer(line, dtype, 1, byte - byte % dtype.itemsize)[0]
+
+
+class CacheNames:
+    """An SM's own cache is its L1, unless its group shares one: then it is the L0."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.has_groups = settings["group.size"] >= LINE_BYTES
+        self._sms_in_group: int = settings["group.sms"]
+        self.private = "L0 and L1" if self.has_groups else "L1"
+
+    def level(self, level: int) -> str:
+        return "L2" if level == COHERENT else "L1" if level == GROUP or not self.has_groups else "L0"
+
+    def cache(self, level: int, sm: int) -> str:
+        owner = f"group {sm // self._sms_in_group}" if level == GROUP else f"SM {sm}"
+        return "L2" if level == COHERENT else f"{self.level(level)} of {owner}"

@@ -1,0 +1,62 @@
+"""What the caches tell those who watch them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Final
+
+if TYPE_CHECKING:
+    from ptxsim.timing.core.interconnect import WritePacket
+    from ptxsim.timing.core.requests import Request
+    from ptxsim.timing.core.warp import Warp
+
+# The levels of cache
+OWN: Final = 0
+GROUP: Final = 1
+COHERENT: Final = 2
+
+
+class StaleHit:
+    """A load was served sectors that have changed in L2; perhaps not in the bytes that it asked for."""
+
+    def __init__(
+        self,
+        request: Request,
+        level: int,
+        line: int,
+        seen: bytes,
+        current: bytes,
+        missed: list[WritePacket],
+        loaded_by: list[Request | None],
+    ) -> None:
+        self.request = request
+        self.level = level
+        self.line = line
+        self.seen = seen
+        self.current = current
+        self.missed = missed  # the oldest first
+        self.loaded_by = loaded_by  # for each sector; None if the cache started warm
+
+
+class Cause:
+    """The instruction behind a sighting. A fence has no request."""
+
+    def __init__(self, warp: Warp, op: object, lanes: int, request: Request | None) -> None:
+        self.warp = warp
+        self.op = op
+        self.lanes = lanes
+        self.request = request
+
+
+class Tap:
+    """Passes on what happens to some lines, each time just after it has."""
+
+    def __init__(self, lines: set[int], tell: Callable[[str, int, int, int, Cause], None]) -> None:
+        self.lines = lines
+        self.tell = tell  # takes the event, level, line, sectors and cause
+
+    def see(self, event: str, level: int, line: int, sectors: int, request: Request) -> None:
+        if sectors and line in self.lines:
+            flight, tell = request.flight, self.tell
+            cause = Cause(flight.warp, flight.step.op, request.effect.lanes[request.row], request)
+            tell(event, level, line, sectors, cause)
