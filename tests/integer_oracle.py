@@ -3,6 +3,7 @@
 import itertools
 import operator
 import random
+from functools import cache
 
 import numpy as np
 
@@ -11,6 +12,7 @@ COMPARISONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le"
 LOGIC = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 
 
+@cache
 def width(type_):
     return 1 if type_ == "pred" else 32 if type_.endswith("x2") else int(type_[1:])
 
@@ -54,8 +56,13 @@ def edges(type_):
     return [value % (1 << size) for value in values]
 
 
-def rows_of(types, random_rows=300):
+def rows_of(types):
     """Operands as bits: edge values against each other, then random ones of every length."""
+    return _rows_of(tuple(types))
+
+
+@cache
+def _rows_of(types):
     source = random.Random(" ".join(types))
 
     def draw(type_):
@@ -67,7 +74,7 @@ def rows_of(types, random_rows=300):
 
     rows = list(itertools.product(*map(edges, types)))
     rows = source.sample(rows, min(len(rows), 700))
-    return rows + [tuple(map(draw, types)) for _ in range(random_rows)]
+    return rows + [tuple(map(draw, types)) for _ in range(300)]
 
 
 def bit(value, index):

@@ -3,7 +3,7 @@
 import itertools
 import operator
 import re
-from functools import partial
+from functools import cache, partial
 
 import integer_oracle as oracle
 import numpy as np
@@ -139,8 +139,15 @@ CASES = [
 ]
 
 
+@cache
+def values_of(column, t):
+    return [value_of(bits, t) for bits in column]
+
+
 def expected(function, result, types, rows):
-    return [int(function(*map(value_of, row, types))) % (1 << width(result)) for row in rows]
+    values = [values_of(column, t) for column, t in zip(zip(*rows, strict=True), types, strict=True)]
+    modulus = 1 << width(result)
+    return [int(answer) % modulus for answer in map(function, *values)]
 
 
 def columns(rows, types):
@@ -166,6 +173,13 @@ def test_instruction(name, types, function):
         lines.append(f"setp.eq.u32 %p0, %i, {i}; @%p0 {name} d, {operands};")
     found = evaluate("\n".join(lines), columns(rows, sources), [dtype_of(result)])
     assert found.tolist() == expected(function, result, sources, rows)
+
+
+@pytest.mark.parametrize("selector", [0x5410, 0x7632, 0xFFFF0123, 0x9910, 0x4C03])
+def test_prmt_with_one_selector(selector):
+    rows = rows_of(["b32", "b32"])
+    found = evaluate(f"prmt.b32 d, a, b, {selector};", columns(rows, ["b32", "b32"]), ["u4"])
+    assert found.tolist() == [oracle.prmt(None, a, b, selector) for a, b in rows]
 
 
 def test_fns():
@@ -247,3 +261,30 @@ def test_a_guarded_instruction_leaves_the_carry_of_other_lanes(mode):
 @pytest.mark.parametrize(("to", "result"), [("s8", -128), ("u8", 128), ("s16", -32640), ("u16", 32896)])
 def test_cvt_extends_into_a_wider_register(to, result):
     assert evaluate(f"cvt.{to}.u32 d, a;", [np.array([0x18080], "u4")], ["i8"]).tolist() == [result]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "mad.hi.s32",
+        "prmt.b32",
+        "dp4a.s32.u32",
+        "bfe.s32",
+        "fma.rm.f32",
+        "fma.rn.ftz.f16x2",
+        "slct.b32.f32",
+        "vadd4.s32.u32.s32.sat",
+        "vmin.s32.s32.s32.add",
+    ],
+)
+def test_operands_that_lanes_or_warps_share(name, mode):
+    """Values that are the same across a warp, or across warps, are held in smaller shapes."""
+    code = f"""
+        mad.lo.u32 %r0, %b, 0x3C4DB1A7, 0x3F803C00; mov.u32 %r1, %laneid; mul.lo.u32 %r1, %r1, 0x07F3A501;
+        mov.b32 %r2, 0xBF800011; xor.b32 %r3, %r0, a; xor.b32 %r4, %r1, a; xor.b32 %r5, %r2, a;
+        {name} d, %r{{}}, %r{{}}, %r{{}}; {name} q, %r{{}}, %r{{}}, %r{{}};
+    """
+    for order in itertools.permutations(range(3)):
+        registers = [*order, *(index + 3 for index in order)]
+        shared, spread = evaluate(code.format(*registers), [np.zeros(384, "u4")], ["u4", "u4"], mode)
+        assert shared.tolist() == spread.tolist()

@@ -31,9 +31,9 @@ def flushed(value: Array) -> Array:
     return value * (np.abs(value) >= limits(value.dtype).smallest_normal).astype(value.dtype)
 
 
-def may_hide_underflow(nearest: Array) -> bool:
+def may_hide_underflow(result: Array) -> bool:
     """Whether a result that .ftz should flush may have been rounded up to the least normal number."""
-    return bool((np.abs(nearest) == limits(nearest.dtype).smallest_normal).any())
+    return bool((np.abs(result) == limits(result.dtype).smallest_normal).any())
 
 
 def canonical(value: Array) -> Array:
@@ -64,17 +64,30 @@ def sum_to_odd(a: Array, b: Array, mode: str = "rn") -> Array:
     return (total.view(np.int64) - overshot | is_inexact).view(np.float64)
 
 
+def _cast(value: Array, dtype: DType, mode: str) -> Array:
+    """NumPy's own rounding to nearest, moved one step if it went the wrong way."""
+    nearest = value.astype(dtype)
+    if mode == "rn":
+        return nearest
+    above, below = nearest > value, nearest < value
+    is_negative = np.signbit(value)
+    if mode == "rz":
+        return (bits_of(nearest) - (above & ~is_negative | below & is_negative)).view(dtype)
+    is_wrong, grows = (above, is_negative) if mode == "rm" else (below, ~is_negative)
+    return (bits_of(nearest) + (is_wrong & grows) - (is_wrong & ~grows)).view(dtype)
+
+
 def round_to(type_: Type, value: Array, mode: str, *, finite: bool = False, ftz: bool = False) -> Array:
     """Round f64 values, exact or rounded to odd, to a narrower type. `finite` is .satfinite.
 
     Under `ftz` a result keeps its full precision however small it is, and only then is flushed.
     """
-    if mode == "rn" and type_ in (F32, F16) and not finite:
-        nearest = value.astype(type_.dtype)
+    if type_ in (F32, F16) and not finite:
+        result = _cast(value, type_.dtype, mode)
         if not ftz:
-            return nearest
-        if not may_hide_underflow(nearest):
-            return flushed(nearest)
+            return result
+        if not may_hide_underflow(result):
+            return flushed(result)
     format_ = limits(type_.dtype)
     fraction_bits = 10 if type_.name == "tf32" else format_.nmant
     spare_bits = format_.nmant - fraction_bits

@@ -182,7 +182,9 @@ def bmsk(form: Form, a: Array, b: Array) -> Array:
 def prmt(form: Form, a: Array, b: Array, c: Array) -> Array:
     if form.mode:
         c = np.array(_PERMUTATIONS[form.mode], np.uint32)[c & 3]
-    selectors = c[..., None] >> 4 * LANE[:4]
     both = b.astype(np.uint64) << 32 | a
+    selectors = c[..., None] >> 4 * LANE[:4]
+    if c.size == 1 and not c.item() & 0x8888:  # the usual case: one choice of bytes, and no signs
+        return join(split(both, _BYTE).take(selectors.ravel() & 7, axis=-1))
     picked = (both[..., None] >> 8 * (selectors & 7)).astype(np.int8)
     return join(picked >> (7 * (selectors >> 3 & 1)).astype(np.int8))

@@ -148,11 +148,13 @@ def float_to_whole(form: Form, a: Array) -> Array:
 @instruction(f"cvt.rn.satfinite{{.relu}}.{_ONE_SOURCE}", dtype=_FP8_PAIRS, atype="f16x2", cost="convert")
 @instruction(f"cvt.rn{{.relu}}.{_ONE_SOURCE}", dtype="f16x2", atype=_FP8_PAIRS, cost="convert")
 def float_to_float(form: Form, a: Array) -> Array:
-    if not (form.ftz or form.sat):
+    if not (form.ftz or form.sat or form.relu or form.satfinite):
         if form.dtype is form.atype:
             return canonical(a) if a.itemsize == 2 else a
         if (form.dtype, form.atype) == (F32, _BF16):  # a shift on hardware, so a NaN keeps its bits
             return (a.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        if form.atype is F32 and form.rnd == "rn" and form.dtype.dtype.itemsize == 2:
+            return canonical(a.astype(form.dtype.dtype))
     return _rounded(form, _exact(form, a), form.rnd or "rn")
 
 

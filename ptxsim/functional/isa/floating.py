@@ -190,10 +190,12 @@ def _declare_extreme(function: Function) -> Function:
 def extreme(form: Form, a: Array, b: Array) -> Array:
     """A NaN loses to a number, unless .NaN is given. -0 is less than +0."""
     x, y = (np.abs(a), np.abs(b)) if form.abs else (a, b)
-    low, high = (x, y) if form.opcode == "min" else (y, x)
-    by_nan = np.isnan(x) if form.NaN else np.isnan(y) & ~np.isnan(x)
-    x_wins = (low < high) | ((x == y) & np.signbit(low)) | by_nan
-    result = np.where(x_wins, x, y)
+    result = np.minimum(x, y) if form.opcode == "min" else np.maximum(x, y)
+    if (is_tie := x == y).any():
+        tied = bits_of(x) | bits_of(y) if form.opcode == "min" else bits_of(x) & bits_of(y)
+        result = np.where(is_tie, tied.view(x.dtype), result)
+    if not form.NaN and np.isnan(result).any():
+        result = np.where(np.isnan(x), y, np.where(np.isnan(y), x, result))
     if form.xorsign:
         result = copysign(form, (bits_of(a) ^ bits_of(b)).view(a.dtype), result)
     return _with_nans(result, result)

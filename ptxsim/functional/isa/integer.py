@@ -3,7 +3,6 @@
 import numpy as np
 
 from ptxsim.functional.forms import Form, instruction
-from ptxsim.functional.operands import split
 from ptxsim.ptx.types import Array
 
 SIGNED = "s16 s32 s64"
@@ -90,19 +89,23 @@ def sad(form: Form, a: Array, b: Array, c: Array) -> Array:
     return c + np.maximum(a, b) - np.minimum(a, b)
 
 
+def _unless_zero(divisor: Array, result: Array) -> Array:
+    return result if divisor.all() else np.where(divisor == 0, ~divisor, result)
+
+
 @instruction("div.type d, a, b", type=INTEGERS, cost="int_divide")
 def div(form: Form, a: Array, b: Array) -> Array:
     """Rounds toward zero. Dividing by zero sets every bit, here and in rem."""
-    raw = form.type.raw.dtype
-    quotient = (np.abs(a).view(raw) // np.abs(b).view(raw)).view(a.dtype)
-    if form.type.is_signed:
-        quotient = np.where((a ^ b) < 0, -quotient, quotient)
-    return np.where(b == 0, ~b, quotient)
+    if not form.type.is_signed:
+        return _unless_zero(b, a // b)
+    raw, sign = form.type.raw.dtype, (a ^ b) >> form.type.bits - 1
+    size = (np.abs(a).view(raw) // np.abs(b).view(raw)).view(a.dtype)
+    return _unless_zero(b, (size ^ sign) - sign)
 
 
 @instruction("rem.type d, a, b", type=INTEGERS, cost="int_divide")
 def rem(form: Form, a: Array, b: Array) -> Array:
-    return np.where(b == 0, ~b, a - div(form, a, b) * b)
+    return _unless_zero(b, a - div(form, a, b) * b)
 
 
 @instruction("abs.type d, a", type=SIGNED)
@@ -124,16 +127,17 @@ def extreme(form: Form, a: Array, b: Array) -> Array:
     return np.maximum(chosen, 0) if form.relu else chosen
 
 
-def _parts(word: Array, size: int) -> Array:
-    return _long(split(word, np.dtype(f"{word.dtype.kind}{size}")))
+def _parts(word: Array, bits: int) -> list[Array]:
+    """The fields of a word, lowest first, each extended as the word's type says."""
+    return [(word << above >> 32 - bits).view(np.uint32) for above in range(32 - bits, -1, -bits)]
 
 
 @instruction("dp4a.atype.btype d:u32, a:atype, b:btype, c:u32", atype=WORDS, btype=WORDS)
 def dp4a(form: Form, a: Array, b: Array, c: Array) -> Array:
-    return c + (_parts(a, 1) * _parts(b, 1)).sum(axis=-1)
+    return sum(map(np.multiply, _parts(a, 8), _parts(b, 8)), c)
 
 
 @instruction("dp2a.half.atype.btype d:u32, a:atype, b:btype, c:u32", half="lo hi", atype=WORDS, btype=WORDS)
 def dp2a(form: Form, a: Array, b: Array, c: Array) -> Array:
     first = 2 if form.half == "hi" else 0
-    return c + (_parts(a, 2) * _parts(b, 1)[..., first : first + 2]).sum(axis=-1)
+    return sum(map(np.multiply, _parts(a, 16), _parts(b, 8)[first:]), c)
