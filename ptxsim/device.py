@@ -1,8 +1,6 @@
 """The Python API: a device, the modules loaded on it, and their kernels."""
 
-import gc
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral
 from os import PathLike
@@ -19,6 +17,7 @@ from ptxsim.checks.progress import ProgressWatch
 from ptxsim.checks.races.detector import RaceDetector
 from ptxsim.checks.spins import SpinWatch
 from ptxsim.checks.stale import StaleReads
+from ptxsim.checks.watch import Watch
 from ptxsim.errors import Error, LaunchError, PtxError, suggestion
 from ptxsim.functional.decode import decode
 from ptxsim.functional.engine import Deadlock, Engine
@@ -29,7 +28,7 @@ from ptxsim.functional.program import Machine, Program
 from ptxsim.functional.untimed import FunctionalEngine
 from ptxsim.occupancy import as_shape, block_limits, check_launch
 from ptxsim.ptx import syntax
-from ptxsim.ptx.parse import parse, parse_file
+from ptxsim.ptx.parse import parse, parse_file, without_garbage_collection
 from ptxsim.results import Finding, Report
 from ptxsim.settings import load_settings
 from ptxsim.timing.engine import OutOfTime, TimedEngine, Variation
@@ -92,7 +91,8 @@ class Module:
 
     def get_function(self, name: str) -> "Kernel":
         if name not in self._kernels:
-            program = decode(self._image, self._tree.kernel(name), self._device._machine)
+            with without_garbage_collection():
+                program = decode(self._image, self._tree.kernel(name), self._device._machine)
             self._kernels[name] = Kernel(self._device, program)
         return self._kernels[name]
 
@@ -113,7 +113,8 @@ class Kernel:
 
     @cached_property
     def _schedule(self) -> Schedule:
-        return Schedule(self._program, self._device._settings)
+        with without_garbage_collection():
+            return Schedule(self._program, self._device._settings)
 
     def __call__(
         self,
@@ -124,8 +125,12 @@ class Kernel:
         cluster: Dimensions | None = None,
         *,
         progress: Callable[[int, int], None] | None = None,
+        watch: Sequence[str] = (),
     ) -> Report:
-        """Launch. `progress` is called now and then with the blocks done and the warp instructions run."""
+        """Launch. `progress` is called now and then with the blocks done and the warp instructions run.
+
+        `watch` lists elements, such as "data[0]", whose events go into `report.watched`.
+        """
         program, settings, memory = self._program, self._device._settings, self._device._memory
         grid, block = as_shape("grid", grid), as_shape("block", block)
         check_launch(program, block, as_shape("cluster", 1 if cluster is None else cluster))
@@ -137,20 +142,23 @@ class Kernel:
         with passed(program, args, memory) as parameters:
             sizes = settings["sm.count"], settings["sm.max_warps"], min(limits.values())
             report, finished = self._run(
-                Launch(program, grid, block, shared_mem, parameters, memory, *sizes), progress
+                Launch(program, grid, block, shared_mem, parameters, memory, *sizes), progress, watch
             )
             report.metrics |= {f"launch__occupancy_limit_{name}": most for name, most in limits.items()}
             if not finished:
                 raise LaunchError(report)
         return report
 
-    def _run(self, launch: Launch, progress: Callable[[int, int], None] | None) -> tuple[Report, bool]:
+    def _run(
+        self, launch: Launch, progress: Callable[[int, int], None] | None, locations: Sequence[str]
+    ) -> tuple[Report, bool]:
         device, stale_reads = self._device, StaleReads(launch, self._device._settings)
         launch.observers.append(SpinWatch(stale_reads))
         if progress:
             launch.observers.append(ProgressWatch(progress))
         if device._check:
             launch.observers += [RaceDetector(launch), BarrierMisuse(launch)]
+        watch = Watch(launch, device._settings, locations)
         engine: Engine
         if device._mode == "timed":
             engine = TimedEngine(
@@ -161,12 +169,15 @@ class Kernel:
                 stale_reads.on_hit,
                 stale_reads.trail,
             )
+            watch.attach(engine.gpu)
+        elif locations:
+            raise Error("watching needs timed mode, since functional mode has no caches")
         else:
             engine = FunctionalEngine(launch)
 
         fatal: list[Finding] = []
         try:
-            with _without_garbage_collection(), np.errstate(all="ignore"):
+            with without_garbage_collection(), np.errstate(all="ignore"):
                 engine.run()
         except Fault as fault:
             fatal = [fault.finding]
@@ -184,22 +195,13 @@ class Kernel:
             raise
         findings = fatal + stale_reads.findings() + [f for o in launch.observers for f in o.findings()]
         output = "".join(launch.printed)
-        return Report(engine.cycles, engine.warp_instructions, engine.metrics(), findings, output), not fatal
+        metrics = engine.metrics()
+        return Report(
+            engine.cycles, engine.warp_instructions, metrics, findings, output, watch.events()
+        ), not fatal
 
 
 def _natural(what: str, value: Any) -> int:
     if not isinstance(value, Integral) or int(value) < 0:
         raise Error(f"{what} must be a whole number that is not negative, not {value!r}")
     return int(value)
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """A launch keeps millions of small objects alive, and scanning them would cost a third of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -26,3 +26,4 @@ class Report:
     metrics: dict[str, float]
     findings: list[Finding]
     output: str = ""
+    watched: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # events, by location

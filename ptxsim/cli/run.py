@@ -1,9 +1,11 @@
 """ptxsim run"""
 
 import sys
+from functools import partial
 from math import prod
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import cast
 from zipfile import ZipFile
 
 import click
@@ -11,7 +13,7 @@ import numpy as np
 
 from ptxsim.cli import options
 from ptxsim.cli.launching import LaunchOptions, PreparedLaunch, launch_options
-from ptxsim.device import MODES
+from ptxsim.device import MODES, Kernel
 from ptxsim.errors import Error
 from ptxsim.ptx.types import Array
 from ptxsim.report.json import run_json
@@ -28,12 +30,16 @@ from ptxsim.report.terminal import print_run
 @click.option(
     "--save", type=click.Path(dir_okay=False, path_type=Path), metavar="OUT.npz", help="Save the buffers."
 )
+@click.option("--watch", multiple=True, metavar="NAME[INDEX]", help="List every event on this element.")
 @options.json_option
-def run(given: LaunchOptions, mode: str, seed: int, save: Path | None, as_json: bool) -> None:
+def run(
+    given: LaunchOptions, mode: str, seed: int, save: Path | None, watch: tuple[str, ...], as_json: bool
+) -> None:
     """Run a kernel, and show what it changed, what it cost and what went wrong."""
     if save and not save.parent.is_dir():
         raise Error(f"--save {save}: there is no folder {save.parent}")
     launch = PreparedLaunch(given, mode, seed)
+    launch._kernel = cast(Kernel, partial(launch._kernel, watch=watch))
     launch.mention_default_arguments()
     with progress_bar(prod(launch.grid)) as progress:
         report, changes = launch.run(progress)

@@ -8,11 +8,13 @@ from rich.console import Console
 from rich.text import Text
 
 from ptxsim.ptx.types import Array
+from ptxsim.report.watch import watch_table
 from ptxsim.results import Finding, Report
 
 _VALUES_SHOWN = 8
 _FINDINGS_SHOWN = 5
 _L1_LOADS = "l1tex__t_sectors_pipe_lsu_mem_global_op_ld"
+_GROUP_LOADS = "group__t_sectors_op_ld"
 _L2_READS = "lts__t_sectors_srcunit_tex_op_read"
 
 
@@ -49,6 +51,9 @@ def print_run(title: str, report: Report, changes: list[BufferChange] | None) ->
     width = max(len(label) for label, _ in rows)
     for label, text in rows:
         console.print(Text.assemble("  ", (label.ljust(width), "cyan"), "  ", text))
+    for location, events in report.watched.items():
+        console.print(f"\nwatch {location}", style="bold")
+        console.out("\n".join(f"  {row}" for row in watch_table(events)), highlight=False)
     for finding in report.findings[:_FINDINGS_SHOWN]:
         console.print(_finding_text(finding))
     if len(report.findings) > _FINDINGS_SHOWN:
@@ -83,7 +88,10 @@ def _cost_rows(report: Report) -> list[tuple[str, str]]:
     if report.cycles is None:
         return [("work", work)]
     rows = [("time", f"{report.cycles:,} cycles, {metrics['gpu__time_duration.sum'] / 1000:,.2f} us, {work}")]
-    for label, name in (("L1 loads", _L1_LOADS), ("L2 reads", _L2_READS)):
+    private = [("L1 loads", _L1_LOADS)]
+    if f"{_GROUP_LOADS}.sum" in metrics:
+        private = [("L0 loads", _L1_LOADS), ("L1 loads", _GROUP_LOADS)]
+    for label, name in (*private, ("L2 reads", _L2_READS)):
         if sectors := int(metrics[f"{name}.sum"]):
             hits = int(metrics[f"{name}_lookup_hit.sum"])
             rows.append((label, f"{hits / sectors:.0%} hit ({hits:,} of {_count(sectors, 'sector')})"))
@@ -91,7 +99,7 @@ def _cost_rows(report: Report) -> list[tuple[str, str]]:
 
 
 def _finding_text(finding: Finding) -> Text:
-    times = f" ({finding.count:,} times; this is the first)" if finding.count > 1 else ""
+    times = f" ({finding.count:,} times)" if finding.count > 1 else ""
     headline, newline, story = finding.message.partition("\n")
     return Text.assemble("\n", (f"{finding.kind}: ", "bold red"), (headline, "bold"), times, newline, story)
 

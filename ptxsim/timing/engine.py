@@ -79,10 +79,10 @@ class TimedEngine(Engine):
             schedule.entries, first_rank, warp_lanes, launch.blocks, berths, self._start, self._compute
         )
         registers = len(launch.program.registers)
-        self._gpu = GPU(
+        self.gpu = GPU(
             settings, variation.seed, feeder, registers, self._l1_lines(), self._fetch, on_stale_hit
         )
-        self._port.cells = self._gpu.l2.cells
+        self._port.cells = self.gpu.l2.cells
 
     def _l1_lines(self) -> int:
         """L1 gets what the blocks' shared memory leaves."""
@@ -93,7 +93,7 @@ class TimedEngine(Engine):
         return int(max((self._settings["l1.size"] - taken) // LINE_BYTES, 1))
 
     def run(self) -> None:
-        gpu, limit = self._gpu, self._variation.max_cycles
+        gpu, limit = self.gpu, self._variation.max_cycles
         gpu.start(self.launch.blocks, self.launch.blocks_per_sm)
         if self._variation.is_warm:
             gpu.warm(self._lines_left_behind())
@@ -104,7 +104,7 @@ class TimedEngine(Engine):
         if self.blocks_finished < self.launch.blocks:
             raise Deadlock
         self._write_back()
-        self._gpu.close()
+        self.gpu.close()
 
     def _lines_left_behind(self) -> list[int]:
         """As many lines as a private cache holds, from the start of each buffer, shared out evenly."""
@@ -114,10 +114,10 @@ class TimedEngine(Engine):
             if not buffer.is_constant
         ]
         in_turn = (line for lines in zip_longest(*spans) for line in lines if line is not None)
-        return list(islice(in_turn, max(self._gpu.l1_lines, self._gpu.group_lines)))
+        return list(islice(in_turn, max(self.gpu.l1_lines, self.gpu.group_lines)))
 
     def _note_progress(self) -> None:
-        self.blocks_started, self.blocks_finished = self._gpu.blocks_started, self._gpu.blocks_finished
+        self.blocks_started, self.blocks_finished = self.gpu.blocks_started, self.gpu.blocks_finished
 
     def _start(self, berths: list[int], first_block: int) -> None:
         self._wave.start(np.array(berths), first_block)
@@ -152,7 +152,7 @@ class TimedEngine(Engine):
 
     def _write_back(self) -> None:
         views: dict[int, memoryview] = {}
-        for line, cell in self._gpu.l2.cells.items():
+        for line, cell in self.gpu.l2.cells.items():
             if cell.is_changed:
                 region = line >> REGION_BITS - LINE_BITS
                 if region not in views:
@@ -164,7 +164,7 @@ class TimedEngine(Engine):
 
     def positions(self) -> list[Position]:
         wave, positions = self._wave, []
-        for warp in (warp for block in self._gpu.resident.values() for warp in block.warps):
+        for warp in (warp for block in self.gpu.resident.values() for warp in block.warps):
             parked = parked_positions(wave, warp.slot)
             positions += parked
             lanes = int(wave.live[warp.slot]) & ~sum(position.lanes for position in parked)
@@ -175,21 +175,21 @@ class TimedEngine(Engine):
         return positions
 
     def memory_digest(self) -> Hashable:
-        packets = (packet for sm in self._gpu.sms for packet in sm.l1.port.in_flight.values())
-        last_time, self._digested_at = self._digested_at, self._gpu.calendar.now
+        packets = (packet for sm in self.gpu.sms for packet in sm.l1.port.in_flight.values())
+        last_time, self._digested_at = self._digested_at, self.gpu.calendar.now
         if any(packet.request.flight.issued_at < last_time for packet in packets):
             return None
-        cells = hash(tuple(cell.data for cell in self._gpu.l2.cells.values() if cell.is_changed))
+        cells = hash(tuple(cell.data for cell in self.gpu.l2.cells.values() if cell.is_changed))
         return cells, self._wave.memory_digest()
 
     @property
     def cycles(self) -> int:
-        return self._gpu.calendar.now
+        return self.gpu.calendar.now
 
     def metrics(self) -> dict[str, float]:
         return {
             "gpu__time_duration.sum": self.cycles * 1000 / self._settings["sm.clock_mhz"],
             "sm__cycles_elapsed.avg": self.cycles,
             **super().metrics(),
-            **memory_metrics(self._gpu.counters),
+            **memory_metrics(self.gpu.counters),
         }
