@@ -37,12 +37,6 @@ architecture that has any of them. Some modifiers need a later one, and a preset
 """
 
 
-def family(declaration: Declaration) -> str:
-    """The name of the file that holds the declaration."""
-    function = getattr(declaration.lower, "args", [declaration.lower])[0]
-    return function.__module__.rpartition(".")[2]
-
-
 def architectures(declaration: Declaration) -> Iterator[int]:
     for words in itertools.product(*(slot.words for slot in declaration.slots if not slot.is_optional)):
         yield from (since for *_, since in candidates(".".join([declaration.opcode, *words])))
@@ -72,7 +66,7 @@ def page() -> str:
     families: dict[str, dict[str, list[Declaration]]] = {}
     for opcode, declarations in sorted(DECLARATIONS.items()):
         for declaration in sorted(declarations, key=lambda declaration: declaration.syntax):
-            families.setdefault(family(declaration), {}).setdefault(opcode, []).append(declaration)
+            families.setdefault(declaration.family, {}).setdefault(opcode, []).append(declaration)
     missing = ", ".join(f"`{name}`" for name in OPTIONAL_INSTRUCTIONS.split() if not is_supported(name))
     lines = [INTRODUCTION.format(missing=missing)]
     for name, opcodes in sorted(families.items()):

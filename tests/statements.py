@@ -84,11 +84,6 @@ def statement(name, declaration, form):
     return None
 
 
-def family(declaration):
-    function = getattr(declaration.lower, "args", [declaration.lower])[0]
-    return function.__module__.rpartition(".")[2]
-
-
 def declarations():
     return [declaration for found in DECLARATIONS.values() for declaration in found]
 

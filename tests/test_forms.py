@@ -7,7 +7,7 @@ import subprocess
 from functools import cache
 
 import pytest
-from statements import REGISTERS, declarations, family, modifier_lists, statement
+from statements import REGISTERS, declarations, modifier_lists, statement
 
 from ptxsim.functional.selection import candidates
 from ptxsim.ptx.types import TYPES
@@ -43,7 +43,7 @@ def declared():
     """Statements that we accept, each with its family and its first architecture."""
     found, source = {}, random.Random(0)
     for declaration in declarations():
-        is_arithmetic = family(declaration) in ARITHMETIC
+        is_arithmetic = declaration.family in ARITHMETIC
         for words in modifier_lists(declaration, source, 20000 if is_arithmetic else 60):
             name = ".".join([declaration.opcode, *words])
             for fitting, form, since in candidates(name):
@@ -51,7 +51,7 @@ def declared():
                     text = statement(name, declaration, form)
                     assert text or not is_arithmetic, name
                     if text:
-                        found.setdefault(text, (family(declaration), since))
+                        found.setdefault(text, (declaration.family, since))
     return found
 
 
@@ -96,7 +96,7 @@ def is_declared(text):
 
 
 def near_misses(source, per_declaration):
-    arithmetic = [declaration for declaration in declarations() if family(declaration) in ARITHMETIC]
+    arithmetic = [declaration for declaration in declarations() if declaration.family in ARITHMETIC]
     # ptxas lets testp's words pass on any instruction.
     words = {
         word for found in arithmetic if found.opcode != "testp" for slot in found.slots for word in slot.words

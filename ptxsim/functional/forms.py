@@ -83,6 +83,12 @@ class Declaration:
     def opcode(self) -> str:
         return re.split(r"[.{ ]", self.syntax, maxsplit=1)[0]
 
+    @property
+    def family(self) -> str:
+        """The name of the file in isa/ that declares it."""
+        function = self.lower.args[0] if isinstance(self.lower, partial) else self.lower
+        return str(function.__module__).rpartition(".")[2]
+
     @cached_property
     def slots(self) -> list[Slot]:
         parts = re.findall(r"(\{?)\.([\w:]+)", self.syntax.partition(" ")[0])
