@@ -175,3 +175,10 @@ def test_a_long_run_shows_progress_and_stops_cleanly(tmp_path, mode):
     assert "thread 0 of block 0 and" in farewell
     assert "AGAIN:" in farewell
     assert "Traceback" not in farewell
+
+
+def test_a_plain_run_does_not_pay_for_importing_ml_dtypes():
+    script = f"import ptxsim.cli; ptxsim.cli.main({ADD.split()}, standalone_mode=False)"
+    watched = f"import atexit, sys; atexit.register(lambda: print('ml_dtypes' in sys.modules)); {script}"
+    result = subprocess.run([sys.executable, "-P", "-c", watched], capture_output=True, text=True, check=True)
+    assert result.stdout.splitlines()[-1] == "False"

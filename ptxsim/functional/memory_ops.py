@@ -93,6 +93,7 @@ class Store(MemoryOp):
     """`data` is one source, which gives each lane's bytes."""
 
     verb = "writes"
+    route = "store"
 
     def perform(self, batch: Batch, only: Array | None) -> None:
         data = self.data[0].read(batch)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ptxsim.ptx.types import F16, F32, Array, DType, Type
@@ -19,7 +19,7 @@ TO_INTEGER: dict[str, Callable[[Array], Array]] = {
 
 @cache
 def limits(dtype: DType) -> Any:
-    return ml_dtypes.finfo(dtype)
+    return np.finfo(dtype) if dtype.isbuiltin == 1 else import_module("ml_dtypes").finfo(dtype)
 
 
 def bits_of(value: Array) -> Array:

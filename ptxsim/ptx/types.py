@@ -1,9 +1,10 @@
 """PTX's data types, and the NumPy types that hold them."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -16,11 +17,17 @@ class Type:
     name: str
     kind: str  # b, u, s, f, or pred
     bits: int
-    dtype: DType  # of one element
+    numpy_name: str  # of one element
     count: int = 1  # elements packed side by side
 
     def __str__(self) -> str:
         return f".{self.name}"
+
+    @cached_property
+    def dtype(self) -> DType:
+        if self.numpy_name.startswith(("bfloat", "float8")):
+            import_module("ml_dtypes")  # registers these names; only on demand, as it can take a second
+        return np.dtype(self.numpy_name)
 
     @property
     def size(self) -> int:
@@ -57,22 +64,21 @@ class Type:
 
 def _all_types() -> list[Type]:
     floats = {
-        "e4m3": ml_dtypes.float8_e4m3fn,
-        "e5m2": ml_dtypes.float8_e5m2,
-        "f16": np.float16,
-        "bf16": ml_dtypes.bfloat16,
-        "tf32": np.float32,
-        "f32": np.float32,
-        "f64": np.float64,
+        "e4m3": (8, "float8_e4m3fn"),
+        "e5m2": (8, "float8_e5m2"),
+        "f16": (16, "float16"),
+        "bf16": (16, "bfloat16"),
+        "tf32": (32, "float32"),
+        "f32": (32, "float32"),
+        "f64": (64, "float64"),
     }
-    types = [Type(name, "f", 8 * np.dtype(t).itemsize, np.dtype(t)) for name, t in floats.items()]
+    types = [Type(name, "f", *storage) for name, storage in floats.items()]
     for kind, numpy_kind in (("b", "u"), ("u", "u"), ("s", "i")):
         for bits in (1, 2, 4, 8, 16, 32, 64):
-            dtype = np.dtype(f"{numpy_kind}{max(bits // 8, 1)}")
-            types.append(Type(f"{kind}{bits}", kind, bits, dtype))
+            types.append(Type(f"{kind}{bits}", kind, bits, f"{numpy_kind}{max(bits // 8, 1)}"))
     pairs = [t for t in types if t.name in ("e4m3", "e5m2", "f16", "bf16", "u16", "s16")]
-    types += [Type(f"{t.name}x2", t.kind, 2 * t.bits, t.dtype, count=2) for t in pairs]
-    return [*types, Type("b128", "b", 128, np.dtype("V16")), Type("pred", "pred", 1, np.dtype(bool))]
+    types += [Type(f"{t.name}x2", t.kind, 2 * t.bits, t.numpy_name, count=2) for t in pairs]
+    return [*types, Type("b128", "b", 128, "V16"), Type("pred", "pred", 1, "bool")]
 
 
 TYPES = {type_.name: type_ for type_ in _all_types()}

@@ -30,7 +30,8 @@ from ptxsim.timing.core.effects import (
 )
 from ptxsim.timing.core.l2 import Cell
 from ptxsim.timing.core.lines import LINE_BITS, LINE_BYTES
-from ptxsim.timing.core.requests import POLICIES, GlobalAtomic, GlobalEffect, GlobalLoad, GlobalStore, Policy
+from ptxsim.timing.core.policies import routes
+from ptxsim.timing.core.requests import GlobalAtomic, GlobalEffect, GlobalLoad, GlobalStore
 from ptxsim.timing.core.steps import Inbox
 from ptxsim.timing.segments import Stretch
 
@@ -44,7 +45,7 @@ _WAITS: dict[str, Callable[[list[int], list[int]], Effect]] = {
 
 class DeferringPort(Port):
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._routes = routes(settings)
         self._step_of: dict[Op, int] = {}
         self._known_wavefronts: dict[tuple[bytes, int], list[int]] = {}
         self.effects: list[list[Effect]] = []
@@ -65,7 +66,7 @@ class DeferringPort(Port):
     def load(self, batch: Batch, op: Load, access: Access) -> Array | None:
         if access.space == "global":
             coalesced = Coalesced(access, batch.size)
-            picks, policy = coalesced.picks_from_lines(), self._policy(op.route)
+            picks, policy = coalesced.picks_from_lines(), self._routes[op.route]
             self._add(op, GlobalLoad(_lanes(batch, access), picks, coalesced.parts, access, policy))
         elif access.space == "shared":
             self._add(op, _shared_load(batch, access, self._known_wavefronts))
@@ -79,7 +80,15 @@ class DeferringPort(Port):
             coalesced = Coalesced(access, batch.size)
             data = coalesced.as_lines(coalesced.in_part_order(words))
             self._add(
-                op, GlobalStore(_lanes(batch, access), coalesced.parts, access, coalesced.masks(), data)
+                op,
+                GlobalStore(
+                    _lanes(batch, access),
+                    coalesced.parts,
+                    access,
+                    coalesced.masks(),
+                    data,
+                    self._routes[op.route],
+                ),
             )
         elif access.space == "shared":
             self._add(op, _shared_store(batch, access, words))
@@ -115,7 +124,7 @@ class DeferringPort(Port):
             land = lander(
                 partial(np.frombuffer, dtype=memory.dtype), source.of_active_lanes(picks, batch.size)
             )
-            self._add(op, Copy(lanes, coalesced.parts, source, self._policy(op.route), land))
+            self._add(op, Copy(lanes, coalesced.parts, source, self._routes[op.route], land))
         else:
             known = (
                 source.of_active_lanes(source.read(), batch.size)
@@ -144,9 +153,6 @@ class DeferringPort(Port):
                 effect.on_arrival = lambda row, line: tell(
                     row, range(line << LINE_BITS, line + 1 << LINE_BITS)
                 )
-
-    def _policy(self, route: str) -> Policy:
-        return POLICIES[self._settings[f"l1.{route}"]]
 
     def probe(self, batch: Batch, op: Probe, active: Array | None) -> None:
         self._add(op, Reading(batch.masks(active).tolist(), op.quantity))

@@ -12,7 +12,7 @@ from ptxsim.functional.blocks import Block, Plan
 from ptxsim.functional.calls import Call, Return
 from ptxsim.functional.control import Exit, FallThrough, Jump, Switch
 from ptxsim.functional.meetings import Align, Collective
-from ptxsim.functional.memory_ops import Load, Receiver
+from ptxsim.functional.memory_ops import Load, Receiver, Wait
 from ptxsim.functional.ops import Op
 from ptxsim.functional.program import Program
 from ptxsim.ptx.flow import propagate
@@ -87,7 +87,7 @@ class Schedule:
         step.is_plain = _has_no_effects(op)
         step.stall = latency if pipe == CONTROL_PIPE else 0
         step.debt = 1 << self._number_of[op] if op in self._number_of else 0
-        step.drains = op.ordering.releases and op.ordering.leaves_sm
+        step.drains = op.ordering.leaves_sm and (op.ordering.releases or isinstance(op, Wait))
         step.invalidates = op.ordering.acquires and op.ordering.leaves_sm
         return step
 

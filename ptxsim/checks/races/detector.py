@@ -22,6 +22,7 @@ from ptxsim.functional.memory_ops import AsyncCopy, Atomic, MemoryOp, Wait
 from ptxsim.functional.ops import WEAK
 from ptxsim.functional.port import Arrivals
 from ptxsim.functional.spaces import Access
+from ptxsim.functional.special import RESERVED_REGION
 from ptxsim.functional.stack import aligned
 from ptxsim.ptx.types import Array
 from ptxsim.results import Finding
@@ -179,10 +180,17 @@ class RaceDetector(Observer):
         if space != "local":
             self._report(explanation.race, memory, lot, judge, *judge.races(history.first_new_step))
         if space != "global":
-            self._report(
-                explanation.uninitialised, memory, lot, judge, judge.never_written(history.first_new_step)
-            )
+            reads = judge.never_written(history.first_new_step)
+            reads = reads[~self._is_reserved(space, lot.cells[reads] * lot.granule)]
+            self._report(explanation.uninitialised, memory, lot, judge, reads)
         history.keep(lot, judge.kinds, self._ledger.now)
+
+    def _is_reserved(self, space: str, offsets: Array) -> Array:
+        """The driver prepares some shared memory, which cooperative groups read without writing."""
+        start = self._launch.program.static_shared.offsets.get(RESERVED_REGION)
+        if space != "shared" or start is None:
+            return np.zeros(len(offsets), bool)
+        return np.asarray((offsets - start) % self._strides[space] < RESERVED_REGION.size)
 
     def _report(
         self,

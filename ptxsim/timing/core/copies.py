@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from ptxsim.timing.core.effects import Effect
 from ptxsim.timing.core.events import Event
-from ptxsim.timing.core.requests import GlobalLoad, Parts, Policy
+from ptxsim.timing.core.policies import Policy
+from ptxsim.timing.core.requests import GlobalLoad, Parts
 from ptxsim.timing.core.warp import Flight, Warp
 
 if TYPE_CHECKING:

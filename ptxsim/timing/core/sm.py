@@ -88,7 +88,7 @@ class SM:
             if effect.lanes[row]:
                 effect.start(self, flight, row, now)
                 if step.invalidates and flight.sequel is None:
-                    flight.sequel = Acquisition(warp)
+                    flight.sequel = Acquisition(warp, step, effect.lanes[row])
         if flight.unfinished > 1:
             for register in step.writes:
                 warp.scoreboard[register] = NEVER

@@ -170,12 +170,14 @@ class Flight:
 class Acquisition(Event):
     """An acquire has its value: only now may later accesses issue, into an empty L1."""
 
-    def __init__(self, warp: Warp) -> None:
+    def __init__(self, warp: Warp, step: Step, lanes: int) -> None:
         self._warp = warp
+        self._step = step
+        self._lanes = lanes
         warp.hold()
 
     def fire(self, now: int) -> None:
         warp = self._warp
-        warp.block.sm.l1.invalidate()
+        warp.block.sm.l1.acquire(warp, self._step.op, self._lanes)
         warp.release(now)
         warp.block.sm.land(warp)
