@@ -264,3 +264,11 @@ def test_checking_does_not_change_the_schedule(seed):
         return report.cycles, report.metrics
 
     assert run(True) == run(False)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_strong_write_that_was_seen_is_ordered_line_by_line(seed):
+    body = """mad.wide.u32 %rd0, %t, 128, %x; setp.eq.u32 %p0, %b, 1; @%p0 st.relaxed.gpu.u32 [%rd0], 1; @%p0 ret;
+    POLL: ld.relaxed.gpu.u32 %r0, [%rd0]; setp.eq.u32 %p0, %r0, 0; @%p0 bra POLL;
+        ld.u32 %r1, [%rd0];"""
+    assert kinds(body, grid=2, block=8, seed=seed) == []

@@ -176,7 +176,8 @@ class RaceDetector(Observer):
         if lot is None:
             return
         launch, space = self._launch, memory if isinstance(memory, str) else "global"
-        judge = Judge(self._ledger, list(self._numbers), space, lot, launch.warps_per_block)
+        base = 0 if isinstance(memory, str) else memory.base
+        judge = Judge(self._ledger, list(self._numbers), space, base, lot, launch.warps_per_block)
         if space != "local":
             self._report(explanation.race, memory, lot, judge, *judge.races(history.first_new_step))
         if space != "global":

@@ -31,9 +31,16 @@ class Judge:
     """Examines one lot. Arrays named `earlier` and `later` index it."""
 
     def __init__(
-        self, ledger: Ledger, ops: Sequence[MemoryOp], space: str, lot: Events, warps_per_block: int
+        self,
+        ledger: Ledger,
+        ops: Sequence[MemoryOp],
+        space: str,
+        base: int,
+        lot: Events,
+        warps_per_block: int,
     ) -> None:
         self._ledger, self._ops, self._lot = ledger, ops, lot
+        self._base = base
         self._warps = np.array(ledger.warps)
         self._blocks = self._warps // warps_per_block
         self._views = np.array(ledger.view_numbers)
@@ -183,7 +190,7 @@ class Judge:
         return is_excused
 
     def _performed(self, indices: Array) -> Array:
-        steps, inverse = np.unique(self._steps[indices], return_inverse=True)
-        turns = np.array([self._ledger.performed.get(step, _NOT_YET) for step in steps.tolist()])
-        places: Array = turns[inverse] << LANE_BITS | self._lot.events[indices] & _LANE
+        addresses = self._base + self._lot.cells[indices] * self._lot.granule
+        turns = np.array(list(map(self._ledger.turn_of, self._steps[indices].tolist(), addresses.tolist())))
+        places: Array = turns << LANE_BITS | self._lot.events[indices] & _LANE
         return places

@@ -12,6 +12,7 @@ from heapq import heappop, heappush
 from typing import NamedTuple
 
 from ptxsim.functional.lanes import WARP_SIZE
+from ptxsim.timing.core.lines import LINE_BITS
 
 
 class Node:
@@ -45,10 +46,9 @@ class Ledger:
 
     def __init__(self) -> None:
         self.warps, self.ops, self.view_numbers = array("q"), array("q"), array("q")  # by step
-        self.performed: dict[int, int] = {}  # for strong steps, their order at the point of coherence
+        self._performed: dict[tuple[int, int | None], int] = {}  # by strong step and line, their order
         self.completion: dict[int, int] = {}  # for asynchronous steps, the step that waited for them
         self.views = [View(0, 0, (None,) * WARP_SIZE)]
-        self._turns = 0
         self._current: dict[int, int] = {}
 
     @property
@@ -63,9 +63,14 @@ class Ledger:
         self.view_numbers.extend([self._current.get(warp, 0) for warp in warps])
         return range(first, self.now)
 
-    def perform(self, step: int) -> None:
-        self._turns += 1
-        self.performed[step] = self._turns
+    def perform(self, step: int, address: int | None = None) -> None:
+        """A strong step takes effect, in the line of an address or in all its lines."""
+        self._performed[step, address and address >> LINE_BITS] = len(self._performed)
+
+    def turn_of(self, step: int, address: int) -> int:
+        """Steps that are still on their way come last."""
+        whole = self._performed.get((step, None), len(self._performed))
+        return self._performed.get((step, address >> LINE_BITS), whole)
 
     def view_of(self, warp: int) -> View:
         return self.views[self._current.get(warp, 0)]

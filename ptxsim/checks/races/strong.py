@@ -54,7 +54,7 @@ class StrongAccess:
     def performed(self, row: int, addresses: range | None) -> None:
         """The row's lanes with the given addresses, or all of them, have reached L2."""
         step, lanes, releases = self._on_the_way[row]
-        self._ledger.perform(step)
+        self._ledger.perform(step, addresses.start if addresses else None)
         self._meet(
             row, [lane for lane in lanes if addresses is None or lane[1] in addresses], DEVICE, releases
         )
