@@ -10,7 +10,9 @@ PLAIN = "ld.global.u32 %r1, [%data+4];"
 STORE = "st.global.u32 [%data+4], 42;"
 
 
-def second_look(between="", look=PLAIN, warm_up=PLAIN, write=STORE, poll="relaxed.gpu", **options):
+def second_look(
+    between="", look=PLAIN, warm_up=PLAIN, write=STORE, poll="relaxed.gpu", signal="st.release.gpu", **options
+):
     arrays = {name: np.full(64, 7 * (name == "data"), np.uint32) for name in ("data", "flags", "out")}
     body = f"""setp.eq.u32 %p0, %b, 1; @%p0 bra WRITER;
         {warm_up} st.global.u32 [%out+128], %r1; st.release.gpu.u32 [%flags], 1;
@@ -20,7 +22,7 @@ def second_look(between="", look=PLAIN, warm_up=PLAIN, write=STORE, poll="relaxe
         st.global.u32 [%out], %r1; ret;
     WRITER: ld.acquire.gpu.u32 %r0, [%flags]; setp.eq.u32 %p0, %r0, 0; @%p0 bra WRITER;
         {write}
-        st.release.gpu.u32 [%flags+128], 1;"""
+        {signal}.u32 [%flags+128], 1;"""
     report = launch(body, arrays, grid=2, **options)
     return arrays["out"][0], [finding for finding in report.findings if finding.kind == "stale-read"]
 
@@ -104,3 +106,95 @@ def test_a_warm_l1_is_stale_without_an_earlier_load():
     value, (finding,) = second_look(warm_up="", warm=True)
     assert value == 7
     assert "starts warm" in finding.message
+
+
+SLOW = "nanosleep.u32 5000;"
+
+
+@pytest.mark.parametrize(
+    ("change", "phrases"),
+    [
+        ({}, ["waits with a relaxed load, and no acquire", "with ld.acquire.gpu", "a release store"]),
+        ({"poll": "volatile"}, ["waits with a volatile load"]),
+        ({"between": "membar.cta;"}, ["acquire has cta scope", "not __threadfence_block()"]),
+        ({"warm_up": f"membar.gl; {PLAIN}"}, ["fence comes before it reads the flag", "too early"]),
+        ({"signal": "st.relaxed.gpu"}, ["no acquire", "the writer has no release", "with st.release.gpu"]),
+        ({"signal": "st.release.cta"}, ["writer's release has cta scope", "change .cta to .gpu"]),
+        ({"signal": "membar.cta; st.volatile"}, ["writer's release has cta scope", "fence.acq_rel.gpu"]),
+        ({"look": "ld.global.nc.u32 %r1, [%data+4];"}, ["ld.global.nc is only for", "__ldg"]),
+        (
+            {"look": "ld.volatile.u32 %r1, [%data+4];", "config": {"l1.strong_load": "keep"}, "poll": "cg"},
+            ["the settings let a strong load hit"],
+        ),
+    ],
+)
+def test_the_cause_and_the_fix(change, phrases):
+    _, (finding,) = second_look(**change)
+    assert [phrase for phrase in phrases if phrase not in finding.message] == []
+    assert max(map(len, finding.message.splitlines())) <= 110
+
+
+def test_a_fence_before_the_flag_counts_as_the_writers_release():
+    _, (finding,) = second_look(signal="membar.gl; st.volatile")
+    assert "releases with a fence" in finding.message
+    assert "the writer" not in finding.message
+
+
+def unflagged(before, between, writer=f"{SLOW} {STORE}", block=1):
+    """The reader only lets time pass."""
+    body = f"""setp.eq.u32 %p0, %b, 1; @%p0 bra WRITER;
+        {before}
+        {PLAIN} st.global.u32 [%out], %r1; nanosleep.u32 20000;
+        {between}
+        {PLAIN} st.global.u32 [%out], %r1; ret;
+    WRITER: {writer}"""
+    arrays = {name: np.zeros(64, np.uint32) for name in ("data", "flags", "out")}
+    (finding,) = launch(body, arrays, grid=2, block=block).findings
+    return finding.message
+
+
+@pytest.mark.parametrize(
+    ("before", "between", "cause"),
+    [
+        ("", "", "no synchronisation came between"),
+        ("bar.sync 0;", "", "no synchronisation came between"),
+        ("", "bar.sync 0;", "only a barrier came between"),
+        ("", "membar.cta;", "only a fence of cta scope came between"),
+        ("membar.gl;", "", "the reader's fence came too early"),
+    ],
+)
+def test_the_cause_when_nobody_waits(before, between, cause):
+    assert f"cause: {cause}" in unflagged(before, between)
+
+
+WAIT = "WAIT: ld.acquire.gpu.u32 %r0, [%flags]; setp.eq.u32 %p1, %r0, 0; @%p1 bra WAIT;"
+SIGNAL = "st.release.gpu.u32 [%flags], 1;"
+
+
+def test_a_flag_that_is_set_before_the_data():
+    assert "sets the flag before it stores the data" in unflagged(WAIT, "", f"{SIGNAL} {SLOW} {STORE}")
+
+
+def test_an_acquire_of_an_earlier_round():
+    writer = f"mov.u32 %r5, 0; AGAIN: {STORE.replace('42', '%r5')} {SIGNAL} {SLOW}"
+    writer += "add.u32 %r5, %r5, 1; setp.lt.u32 %p1, %r5, 2; @%p1 bra AGAIN;"
+    assert "came too early: it did not wait for this store" in unflagged(WAIT, "", writer)
+
+
+def test_an_acquire_that_the_reading_warp_does_not_wait_for():
+    other_warp = f"setp.lt.u32 %p1, %t, 32; @%p1 bra READ; {WAIT} ret; READ: {SLOW}"
+    message = unflagged(other_warp, "", f"{SIGNAL} {SLOW} {SLOW} {STORE}", block=64)
+    assert "another warp acquires" in message
+    assert "put bar.sync (__syncthreads())" in message
+
+
+def test_a_loop_over_an_array_is_not_taken_for_a_poll():
+    look = """mov.u64 %rd0, %data; NEXT: add.u64 %rd0, %rd0, 4;
+        ld.global.u32 %r1, [%rd0]; setp.eq.u32 %p1, %r1, 0; @%p1 bra NEXT;"""
+    _, (finding,) = second_look(look=look)
+    assert "waits with a relaxed load" in finding.message
+
+
+def test_loads_on_one_line_share_a_finding():
+    _, (finding,) = second_look(look=f"{PLAIN} ld.global.u32 %r2, [%data+4]; add.u32 %r1, %r1, %r2;")
+    assert finding.count == 2

@@ -136,6 +136,7 @@ class StaleReads:
     def _step(self, event: _Event, remark: str) -> str:
         module, instruction = self._launch.program.module, event.op.instruction
         code = f"{_INDENT}{Path(module.path).name}:{instruction.line}  {module.quote(instruction.line)}"
+        code = code if len(code) <= _WIDTH else f"{code[: _WIDTH - 3]}..."
         if source := module.source_of(instruction):
             fits = len(code) + len(source) + 4 <= _WIDTH
             code += f"  ({source})" if fits else f"\n{_INDENT}({source})"

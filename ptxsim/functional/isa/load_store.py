@@ -133,9 +133,12 @@ def st(site: Site, a: Operand, b: Operand, *_policy: Operand) -> Op:
     space, address = site.address(a, form.space)
     if space in ("param", "const"):
         raise BadStatement(f"a kernel's .{space} memory is read-only")
-    return Store(
+    op = Store(
         _origin(site, space), space, address, access_size(form), _ordering(form), data=[data_source(site, b)]
     )
+    if (form.cop or form.priority) in ("cs", "L1::evict_first"):
+        op.route = "streaming_store"
+    return op
 
 
 @lowering("prefetch{.space}.level [a]", space="global local", level="L1 L2", cost="move")

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Final
 
 from ptxsim.timing.core.effects import Delivery
 from ptxsim.timing.core.lines import LINE_BYTES, blend_sectors
-from ptxsim.timing.core.policies import POLICIES as POLICIES
-from ptxsim.timing.core.policies import Policy as Policy
+from ptxsim.timing.core.policies import Policy
 from ptxsim.timing.core.warp import Flight
 
 if TYPE_CHECKING:
@@ -77,7 +76,7 @@ class GlobalStore(GlobalWrite):
         access: object,
         masks: bytes,
         data: bytes,
-        policy: Policy = POLICIES["keep"],
+        policy: Policy,
     ) -> None:
         super().__init__(lanes, b"", parts, access, masks)
         self._data = data
