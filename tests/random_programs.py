@@ -64,6 +64,7 @@ class _Writer:
         sign = rng.choice(["<", ">", "<=", ">=", "==", "!="])
         left, right = self.expression(type_, depth), self.expression(type_, depth)
         test = f"({left} & 3) {sign} 1" if sign in ("==", "!=") else f"{left} {sign} {right}"
+        test = f"!!({test})"  # or g++ may take `if (u8(f(u8(v)...` for a declaration
         return (
             f"({test} {rng.choice(['&&', '||'])} {self.condition(0)})" if rng.random() < 0.2 else f"({test})"
         )
