@@ -52,8 +52,9 @@ class Program:
         self.cells = [cell for _ in range(random.choice([2, 4, 6])) for cell in self._split_a_word()]
         self.initial = {cell: cell.value for cell in self.cells}
         self._lock, self.counter, self._twin = (self._new_word(0) for _ in range(3))
-        for _ in range(steps):
-            random.choices([self._free_access, self._ordered_access, self._critical_section], [12, 7, 1])[0]()
+        kinds = [self._free_access, self._ordered_access, self._critical_section, self._observation]
+        for add_step in random.choices(kinds, [12, 7, 1, 1], k=steps):
+            add_step()
 
     def _new_word(self, value):
         if not self._words:
@@ -168,6 +169,17 @@ class Program:
             sender.code.append(self._release(self.random.choice(writes).replace("@", place), scopes))
         read = self.random.choice(["ld.{}.global.u32 %r0, @;"] * 3 + ["atom.{}.global.or.b32 %r0, @, 0;"])
         receiver.code.append(self._acquire(read.replace("@", place), len(senders), scopes))
+
+    def _observation(self):
+        """With no release or acquire at all, a word that was seen to change stays changed."""
+        writer, reader = self.random.sample(self.actors, 2)
+        place, label = f"[%arena+{self._new_word(0).offset}]", f"WAIT{next(self._labels)}"
+        poll = self.random.choice(["ld.relaxed.gpu", "ld.volatile"])
+        writer.code.append(f"st.relaxed.gpu.global.u32 {place}, 1;")
+        reader.code += [
+            f"{label}: {poll}.global.u32 %r0, {place}; setp.eq.u32 %p0, %r0, 0; @%p0 bra {label};",
+            f"ld.global.u32 {self._result(reader, 1)}, {place};",
+        ]
 
     def _critical_section(self):
         """The order of holders varies, but the two counters always agree, and end at a known sum."""

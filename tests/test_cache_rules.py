@@ -21,7 +21,7 @@ def run(body, **options):
 
 
 def cycles_of(instruction, earlier):
-    """How long it takes warp 0, just after warp 1 has made an access."""
+    """How long it takes warp 0, just after warp 1 has made an access, and when it began."""
     body = f"""setp.ge.u32 %p0, %t, 32; @%p0 {earlier} bar.sync 0; @%p0 ret;
         mov.u32 %r4, %clock; {instruction} mov.u32 %r5, %clock;
         sub.u32 %r5, %r5, %r4; st.global.u32 [%out], %r5; st.global.u32 [%out+4], %r4;"""
@@ -53,6 +53,13 @@ def test_a_copy_made_while_an_acquire_or_a_fence_waits_is_emptied_too(emptying):
     NEIGHBOUR: nanosleep.u32 500; ld.global.u32 %r1, [%data+4]; ret;
     WRITER: nanosleep.u32 1000; st.global.u32 [%data], 42;"""
     assert run(body, grid=2, block=64, config=SLOW_LINK)[0] == 42
+
+
+@pytest.mark.parametrize("fence", ["fence.acquire.gpu;", "fence.acq_rel.gpu;"])
+def test_a_fence_waits_for_a_load_whose_value_nothing_has_used(fence):
+    """Otherwise the load of the data could overtake that of the flag."""
+    flag = "ld.relaxed.gpu.u32 %r2, [%flag];"
+    assert cycles_of(f"{flag} {fence}", "mov.u32 %r1, 0;")[0] > cycles_of(fence, "mov.u32 %r1, 0;")[0] + TRIP
 
 
 def after_a_slow_fill(between, pause, **config):
