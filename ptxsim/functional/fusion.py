@@ -19,7 +19,6 @@ from ptxsim.ptx.flow import components, propagate
 
 # ptxas turns these into calls or branches, and fuses nothing across them.
 _EXPANDED = re.compile(r"(div|rcp|sqrt).*\.r[nzmp]\b|(div|rem)\.[us](16|64)|rsqrt\.approx\.f64")
-_TARGET_LINE = re.compile(r"^(?:\s*\.version\s+\S+)?\s*\.target\b([\w\s,]*)", re.MULTILINE)
 
 Replacements = dict[Op, list[Op]]
 
@@ -51,7 +50,7 @@ class _Sum:
 
 def fuse(program: Program, entry: Block) -> None:
     """Rewrite the blocks of one function, before they are arranged."""
-    if not program.machine.settings["fuse_multiply_add"] or _is_debug_build(program.module.text):
+    if not program.machine.settings["fuse_multiply_add"] or program.module.is_debug:
         return
     blocks = [block for part in components([entry], Block.successors) for block in part]
     multiplying = {block for block in blocks if any(_role(op)[0] == "mul" for op in block.ops)}
@@ -65,11 +64,6 @@ def fuse(program: Program, entry: Block) -> None:
             replacements = _rewrite(program, sums)
             for block in run:
                 block.ops = [new for op in block.ops for new in replacements.get(op, [op])]
-
-
-def _is_debug_build(text: str) -> bool:
-    target = _TARGET_LINE.search(text)
-    return bool(target and "debug" in target[1])
 
 
 _NO_ROLE = "", Form("", {})

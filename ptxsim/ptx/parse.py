@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from os import PathLike
-from pathlib import Path
 
 import numpy as np
 from lark import Lark, Token, UnexpectedInput, UnexpectedToken
 
 from ptxsim.errors import PtxError
+from ptxsim.grammar import read_grammar
 from ptxsim.ptx.syntax import BadStatement, Module
 from ptxsim.ptx.tree_builder import TreeBuilder
 
@@ -28,10 +28,7 @@ _builder_lock = threading.Lock()
 
 @cache
 def _parser() -> Lark:
-    package = Path(__file__).parents[1]
-    root = package if (package / "grammars").is_dir() else package.parent  # a wheel, or a checkout
-    grammar = (root / "grammars" / "ptx.lark").read_text(encoding="utf-8")
-    return Lark(grammar, parser="lalr", transformer=_builder)
+    return Lark(read_grammar("ptx"), parser="lalr", transformer=_builder)
 
 
 def parse_file(path: str | PathLike[str]) -> Module:

@@ -156,6 +156,7 @@ class Module:
     text: str
     version: str = ""
     target: str = ""
+    is_debug: bool = False
     files: dict[int, str] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
     functions: dict[str, Function] = field(default_factory=dict)

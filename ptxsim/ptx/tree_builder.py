@@ -96,7 +96,9 @@ class TreeBuilder:
         for word in children:
             if re.fullmatch(r"(sm|compute)_\d+[af]?", word):
                 self._module.target = str(word)
-            elif word not in ("debug", "texmode_unified", "texmode_independent"):
+            elif word == "debug":
+                self._module.is_debug = True
+            elif word not in ("texmode_unified", "texmode_independent"):
                 raise self._module.error(word.line, f"unsupported target {word}")
 
     def address_size(self, children: Children) -> None:
