@@ -9,6 +9,7 @@ import ptxsim
 from ptxsim.cli.explore import explore
 from ptxsim.cli.info import info
 from ptxsim.cli.litmus import litmus
+from ptxsim.cli.record import record
 from ptxsim.cli.run import run
 from ptxsim.timing.core import gpu
 
@@ -36,7 +37,7 @@ def _version() -> str:
 
 @click.group(
     cls=_Commands,
-    commands=[run, info, explore, litmus],
+    commands=[run, info, explore, litmus, record],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(_version(), prog_name="ptxsim", message="%(prog)s %(version)s")

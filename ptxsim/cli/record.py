@@ -1,0 +1,116 @@
+"""ptxsim record"""
+
+import re
+import sys
+from math import prod
+from pathlib import Path
+
+import click
+import numpy as np
+
+from ptxsim.arguments import _encode, check_count
+from ptxsim.cli import options
+from ptxsim.cli.launching import LaunchOptions, _chosen_kernel, _default_arguments, _labels, launch_options
+from ptxsim.cli.values import parse_argument
+from ptxsim.errors import Error, PtxError
+from ptxsim.functional.memory import DeviceMemory
+from ptxsim.hardware.capture import Capture, Job, check_room
+from ptxsim.hardware.capture_file import SUFFIX, write_capture
+from ptxsim.occupancy import as_shape
+from ptxsim.ptx.parse import MAX_BYTES, parse, parse_file
+from ptxsim.ptx.syntax import Module
+from ptxsim.ptx.types import Array
+
+_ENTRY = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)|(\.entry\s+[\w$%]+\s*(?:\([^()]*\))?)", re.DOTALL)
+
+
+@click.command()
+@launch_options
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help=f"The capture to write. By default, the kernel's file with {SUFFIX}, in this folder.",
+)
+@click.option("--runs", type=click.IntRange(1), default=1, metavar="N", help="Keep each distinct output.")
+@click.option(
+    "--timeout", type=click.IntRange(1), default=60, metavar="SECONDS", help="Give up on a run after this."
+)
+def record(given: LaunchOptions, output: Path | None, runs: int, timeout: int) -> None:
+    """Run a kernel on a real GPU, and save a capture for `ptxsim compare`."""
+    from ptxsim.hardware.recorder import Recorder
+
+    job = job_of(given)
+    output = output or Path(Path(given.file).stem + SUFFIX)
+    if not output.parent.is_dir():
+        raise Error(f"--output {output}: there is no folder {output.parent}")
+    with Recorder() as recorder:
+        if given.gpu != "h100" or given.assignments or given.check or given.warm or given.max_cycles:
+            click.echo("The options that describe a simulation do not apply to a real GPU.", err=True)
+        capture = recorder.record(job, runs, timeout)
+    write_capture(output, capture)
+    click.echo(f"{output}: {summary(capture)}")
+    has_failed = any(outcome.failure for outcome in capture.outcomes)
+    if capture.runs < runs and not has_failed:
+        click.echo(f"Stopped after {capture.runs:,} of {runs:,} runs: the capture is full.", err=True)
+    sys.exit(int(has_failed))
+
+
+def summary(capture: Capture) -> str:
+    failures = [f"run {capture.runs:,} ended in {each.failure}" for each in capture.outcomes if each.failure]
+    parts = [f"{capture.job.kernel} on {capture.gpu.name}"]
+    if capture.runs > 1:
+        parts.append(f"distinct outputs in {capture.runs:,} runs: {len(capture.outcomes) - len(failures):,}")
+    if capture.nanoseconds is not None:
+        parts.append(f"{capture.nanoseconds / 1000:,.1f} us")
+    return ", ".join(parts + failures)
+
+
+def job_of(given: LaunchOptions) -> Job:
+    """Nothing is decoded, so the kernel may use what ptxsim does not support."""
+    grid, block, cluster = (
+        as_shape(what, options.shape(f"--{what}", getattr(given, what)))
+        for what in ("grid", "block", "cluster")
+    )
+    if not 0 <= given.shared < 1 << 31:
+        raise Error(f"--shared cannot be {given.shared}")
+    ptx, tree = _read(given.file, needs_bodies=not given.arguments)
+    function = _chosen_kernel(tree, given.kernel)
+    texts = given.arguments or _default_arguments(tree, function, prod(grid) * prod(block))
+    check_count(function, len(texts))
+    arguments: list[str | bytes] = []
+    buffers: dict[str, Array] = {}
+    for position, (text, label) in enumerate(zip(texts, _labels(function), strict=True)):
+        name, value = parse_argument(text, position, check_room)
+        name, parameter = name or label, function.parameters[position]
+        is_buffer = isinstance(value, np.ndarray) and parameter.size == parameter.type.size
+        by_value = value.tobytes() if isinstance(value, np.ndarray) else value
+        try:
+            data = _encode(parameter, by_value, 0 if is_buffer else None, DeviceMemory(0))
+        except Error as error:
+            raise Error(f"--arg {text}: {error}") from None
+        if is_buffer and name in buffers:
+            raise Error(f"--arg {text}: two buffers are named {name}")
+        if is_buffer:
+            buffers[name] = np.asarray(value)
+            check_room("the launch", sum(values.nbytes for values in buffers.values()))
+        arguments.append(name if is_buffer else data)
+    return Job(ptx, function.name, grid, block, arguments, buffers, given.shared, cluster)
+
+
+def _read(path: str, needs_bodies: bool) -> tuple[str, Module]:
+    """Of PTX whose syntax is new to ptxsim, the kernels' signatures are enough."""
+    try:
+        tree = parse_file(path)
+    except PtxError:
+        if needs_bodies or not Path(path).is_file() or Path(path).stat().st_size > MAX_BYTES:
+            raise
+        try:
+            text = Path(path).read_text(encoding="utf-8-sig", errors="replace").rstrip("\0")
+        except OSError as error:
+            raise Error(f"{path}: {error.strerror}") from None
+        if "\0" in text or not (entries := [entry for entry in _ENTRY.findall(text) if entry]):
+            raise
+        header = ".version 9.0\n.target sm_90\n.address_size 64\n"
+        return text, parse(header + "".join(f"{entry} {{ ret; }}\n" for entry in entries), path)
+    return tree.text + "\n", tree

@@ -1,0 +1,1 @@
+"""Recording launches on a real GPU, and comparing the simulator with them."""

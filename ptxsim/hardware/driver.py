@@ -1,0 +1,185 @@
+"""Runs a job on a GPU, through the CUDA driver API."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from hashlib import sha256
+from importlib import import_module
+from math import prod
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from ptxsim.errors import Error
+from ptxsim.hardware.capture import MAX_BYTES, MAX_OUTCOMES, TIMEOUT, Capture, Gpu, Job, Outcome
+
+_BINDINGS = "cuda.bindings.driver"
+_LOG_BYTES = 1 << 14
+_VARIABLE = re.compile(r"(?<![\w:])\.global\b")
+_GRID_BARRIER = re.compile(r"%envreg[12]\b")  # where a cooperative launch puts it
+
+
+def bindings() -> Any:
+    try:
+        return import_module(_BINDINGS)
+    except ImportError:
+        raise Error(
+            "recording needs a GPU and NVIDIA's cuda-bindings: pip install 'ptxsim[record]'"
+        ) from None
+
+
+class _RunFailed(Exception):
+    """A kernel faulted or hung. The process can make no further use of the GPU."""
+
+
+class Driver:
+    """The first GPU that CUDA can see."""
+
+    def __init__(self, cuda: Any) -> None:
+        self._cuda = cuda
+        try:
+            self._call("cuInit", 0)
+            self._device = self._call("cuDeviceGet", 0)
+        except Error as error:
+            raise Error(f"there is no GPU to record on ({error})") from None
+        except RuntimeError:
+            raise Error("there is no GPU to record on (NVIDIA's driver is not installed)") from None
+        self._call("cuCtxSetCurrent", self._call("cuDevicePrimaryCtxRetain", self._device))
+        self._start, self._end = (self._call("cuEventCreate", 0) for _ in range(2))
+        version = self._call("cuDriverGetVersion")
+        self.gpu = Gpu(
+            self._call("cuDeviceGetName", 256, self._device).partition(b"\0")[0].decode(),
+            10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute("COMPUTE_CAPABILITY_MINOR"),
+            self._attribute("MULTIPROCESSOR_COUNT"),
+            self._attribute("CLOCK_RATE") // 1000,
+            f"{version // 1000}.{version % 1000 // 10}",
+            is_hardware=getattr(cuda, "__name__", None) == _BINDINGS,
+        )
+
+    def _call(self, name: str, *arguments: Any) -> Any:
+        status, *results = getattr(self._cuda, name)(*arguments)
+        if status != self._cuda.CUresult.CUDA_SUCCESS:
+            raise Error(f"{name} gave {status.name}")
+        return results[0] if results else None
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(self._cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(self._call("cuDeviceGetAttribute", attribute, self._device))
+
+    def record(self, job: Job, runs: int, timeout: float) -> Capture:
+        """Stops early at a run that fails, or when another outcome might not fit in the capture."""
+        outcomes: dict[bytes, Outcome] = {}
+        times = []
+        size = sum(values.nbytes for values in job.buffers.values())
+        room = MAX_BYTES - size
+        try:
+            for nanoseconds, outcome in self._runs(job, runs, timeout):
+                times.append(nanoseconds)
+                digest = sha256(repr(list(outcome.changed)).encode())
+                for values in outcome.changed.values():
+                    digest.update(values.tobytes())
+                known = outcomes.setdefault(digest.digest(), outcome)
+                known.count += 1
+                if known is outcome:
+                    room -= sum(values.nbytes for values in outcome.changed.values())
+                if room < size or len(outcomes) == MAX_OUTCOMES:
+                    break
+        except _RunFailed as failure:
+            outcomes[b""] = Outcome(1, failure=str(failure))
+        ranked = sorted(outcomes.values(), key=lambda outcome: -outcome.count)
+        return Capture(job, self.gpu, ranked, min(times, default=None))
+
+    def _runs(self, job: Job, runs: int, timeout: float) -> Iterator[tuple[int, Outcome]]:
+        with self._allocated(job) as addresses, ExitStack() as module:
+            values = [
+                np.frombuffer(
+                    a if isinstance(a, bytes) else int(addresses[a]).to_bytes(8, "little"), np.uint8
+                )
+                for a in job.arguments
+            ]
+            parameters = np.array([value.ctypes.data for value in values], np.uintp)
+            filled = {name: data.view(np.uint8) for name, data in job.buffers.items() if len(data)}
+            config, has_variables = self._config(job), _VARIABLE.search(job.ptx)
+            for run in range(runs):
+                if run == 0 or has_variables:  # only a new module has their first values
+                    module.close()
+                    function = module.enter_context(self._loaded(job))
+                for name, data in filled.items():
+                    self._call("cuMemcpyHtoD", addresses[name], data.ctypes.data, len(data))
+                nanoseconds = self._launch(config, function, parameters.ctypes.data if values else 0, timeout)
+                outcome = Outcome(0)
+                for name, data in filled.items():
+                    after = np.empty_like(data)
+                    self._call("cuMemcpyDtoH", after.ctypes.data, addresses[name], len(data))
+                    if not np.array_equal(after, data):
+                        outcome.changed[name] = after.view(job.buffers[name].dtype)
+                yield nanoseconds, outcome
+
+    @contextmanager
+    def _released(self, function: str, handle: Any) -> Iterator[Any]:
+        """Releasing waits for the kernel, so after a failure it is left to the end of the process."""
+        try:
+            yield handle
+        except GeneratorExit:  # the caller has all the runs that it wants
+            self._call(function, handle)
+            raise
+        self._call(function, handle)
+
+    @contextmanager
+    def _allocated(self, job: Job) -> Iterator[dict[str, Any]]:
+        with ExitStack() as stack:
+            yield {
+                name: stack.enter_context(
+                    self._released("cuMemFree", self._call("cuMemAlloc", a.nbytes or 1))
+                )
+                for name, a in job.buffers.items()
+            }
+
+    @contextmanager
+    def _loaded(self, job: Job) -> Iterator[Any]:
+        log, option = bytearray(_LOG_BYTES), self._cuda.CUjit_option
+        options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+        try:
+            module = self._call("cuModuleLoadDataEx", job.ptx.encode() + b"\0", 2, options, [log, len(log)])
+        except Error as error:
+            complaints = log.partition(b"\0")[0].decode(errors="replace")
+            raise Error(f"the driver refuses the PTX: {error}\n{complaints}".strip()) from None
+        with self._released("cuModuleUnload", module):
+            function = self._call("cuModuleGetFunction", module, job.kernel.encode())
+            if job.shared:
+                most = self._cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                self._call("cuFuncSetAttribute", function, most, job.shared)
+            yield function
+
+    def _config(self, job: Job) -> Any:
+        cuda, attributes = self._cuda, []
+        config = cuda.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = job.grid
+        config.blockDimX, config.blockDimY, config.blockDimZ = job.block
+        config.sharedMemBytes = job.shared
+        if prod(job.cluster) > 1:
+            attributes.append(cluster := cuda.CUlaunchAttribute())
+            cluster.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+            cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = job.cluster
+        if _GRID_BARRIER.search(job.ptx):
+            attributes.append(cooperative := cuda.CUlaunchAttribute())
+            cooperative.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+            cooperative.value.cooperative = 1
+        if attributes:
+            config.attrs, config.numAttrs = attributes, len(attributes)
+        return config
+
+    def _launch(self, config: Any, function: Any, parameters: int, timeout: float) -> int:
+        """Polls, since a wait for a kernel that hangs could not be interrupted."""
+        self._call("cuEventRecord", self._start, 0)
+        self._call("cuLaunchKernelEx", config, function, parameters, 0)
+        results, deadline = self._cuda.CUresult, monotonic() + timeout
+        (status,) = self._cuda.cuEventRecord(self._end, 0)  # a quick fault may show here already
+        if status == results.CUDA_SUCCESS:
+            while (status := self._cuda.cuEventQuery(self._end)[0]) == results.CUDA_ERROR_NOT_READY:
+                if monotonic() > deadline:
+                    raise _RunFailed(TIMEOUT)
+        if status != results.CUDA_SUCCESS:
+            raise _RunFailed(status.name)
+        return round(float(self._call("cuEventElapsedTime", self._start, self._end)) * 1e6)

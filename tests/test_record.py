@@ -1,0 +1,178 @@
+"""ptxsim record, against a double of the driver. Nothing here runs on hardware."""
+
+import inspect
+import multiprocessing
+import shlex
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from harness import HEADER, kernel_source
+
+from ptxsim.cli import main
+from ptxsim.hardware import driver
+from ptxsim.hardware.capture import Job
+from ptxsim.hardware.capture_file import read_capture
+
+real = pytest.importorskip("cuda.bindings.driver")
+driver_double = pytest.importorskip("driver_double")
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+ADD = f"{SAMPLES}/vector_add.ptx --grid 1 --block 4 --arg n=3 --arg a=f32:1,2,3 --arg b=f32:ones:3 --arg c=f32:zeros:3"
+ONE = (1, 1, 1)
+
+
+@pytest.fixture(autouse=True)
+def _with_the_double(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(driver, "bindings", driver_double.Double)
+    yield
+    assert not multiprocessing.active_children()
+
+
+def record(line):
+    return CliRunner().invoke(main, ["record", *shlex.split(line)], catch_exceptions=False)
+
+
+def record_body(body, options="", preamble=""):
+    Path("k.ptx").write_text(kernel_source(body, ["x"], preamble))
+    return record(f"k.ptx --grid 1 --block 1 --arg x=u32:5 {options}")
+
+
+def job_with(body, preamble="", grid=ONE, **options):
+    return Job(kernel_source(body, ["x"], preamble), "k", grid, ONE, ["x"], {"x": np.uint32([5])}, **options)
+
+
+def test_a_capture_holds_the_launch_and_what_changed():
+    result = record(ADD)
+    assert result.exit_code == 0
+    assert result.stdout.startswith("vector_add.ptxcap: vector_add on a test double")
+    capture = read_capture(Path("vector_add.ptxcap"))
+    assert capture.job.ptx == (SAMPLES / "vector_add.ptx").read_text()
+    assert (capture.job.block, capture.job.arguments) == ((4, 1, 1), [b"\3\0\0\0", "a", "b", "c"])
+    assert {name: a.tolist() for name, a in capture.outcomes[0].changed.items()} == {"c": [2, 3, 4]}
+    assert (capture.gpu.architecture, capture.gpu.driver, capture.gpu.is_hardware) == (90, "13.0", False)
+    assert 500 < capture.nanoseconds < 10_000
+
+
+def test_each_distinct_output_is_kept_with_its_count():
+    job = job_with("st.global.u32 [%x], %b;", grid=(2, 1, 1))
+    capture = driver.Driver(driver_double.Double()).record(job, 30, 1)
+    assert sorted(outcome.changed["x"][0] for outcome in capture.outcomes) == [0, 1]
+    assert capture.runs == 30
+    assert capture.outcomes[0].count >= capture.outcomes[1].count
+
+
+def test_every_run_starts_afresh_and_all_is_released():
+    body = "atom.global.add.u32 %r0, [total], 1; red.global.add.u32 [%x], %r0;"
+    double = driver_double.Double()
+    (outcome,) = driver.Driver(double).record(job_with(body, ".global .u32 total = 10;"), 3, 1).outcomes
+    assert (outcome.count, outcome.changed["x"][0]) == (3, 15)
+    assert not double.memory
+    assert not double.modules
+
+
+def test_recording_stops_when_the_capture_is_full(monkeypatch):
+    monkeypatch.setattr(driver, "MAX_BYTES", 8)
+    double = driver_double.Double()
+    assert driver.Driver(double).record(job_with("st.global.u32 [%x], 1;"), 5, 1).runs == 1
+    assert not double.memory
+
+
+def test_large_shared_memory_clusters_and_grid_barriers_are_asked_for():
+    double = driver_double.Double()
+    job = job_with("mov.u32 %r0, %envreg1;", grid=(2, 1, 1), shared=100_000, cluster=(2, 1, 1))
+    assert driver.Driver(double).record(job, 1, 1).outcomes[0].failure is None
+    assert double.attributes["CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION"].value.clusterDim.x == 2
+    assert double.attributes["CU_LAUNCH_ATTRIBUTE_COOPERATIVE"].value.cooperative == 1
+
+
+@pytest.mark.parametrize("line", ["tcgen05.fence::before_thread_sync;", ".syntax_of_the_future <7>;"])
+def test_ptx_that_ptxsim_cannot_run_is_recorded(line):
+    assert record_body(f"{line} // beyond ptxsim\nst.global.u32 [%x], 9;").exit_code == 0
+    capture = read_capture(Path("k.ptxcap"))
+    assert line in capture.job.ptx
+    assert capture.outcomes[0].changed["x"][0] == 9
+
+
+def test_structs_and_empty_buffers_are_passed():
+    body = ".reg .b32 r; .reg .b64 p; ld.param.u32 r, [s+4]; ld.param.u64 p, [x]; st.global.u32 [p], r;"
+    parameters = ".param .align 4 .b8 s[8], .param .u64 x, .param .u64 none"
+    Path("k.ptx").write_text(f"{HEADER}.entry k({parameters}) {{ {body} }}")
+    assert record("k.ptx --grid 1 --block 1 --arg u32:1,2 --arg u32:0 --arg f32:zeros:0").exit_code == 0
+    assert read_capture(Path("k.ptxcap")).outcomes[0].changed["x"][0] == 2
+
+
+@pytest.mark.parametrize(
+    ("body", "failure"),
+    [("st.global.u32 [%x+64], 1;", "CUDA_ERROR_ILLEGAL_ADDRESS"), ("L: bra L;", "timeout")],
+)
+def test_a_fault_or_a_hang_is_an_outcome(body, failure):
+    result = record_body(body, "--timeout 1 --runs 3")
+    assert result.exit_code == 1
+    assert f"run 1 ended in {failure}" in result.stdout
+    assert [outcome.failure for outcome in read_capture(Path("k.ptxcap")).outcomes] == [failure]
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "message"),
+    [
+        ("frob;", "", "CUDA_ERROR_INVALID_PTX\n<source>"),
+        ("// crash", "", "the process that drives the GPU died"),
+        ("", "--arg 1", "takes 1 arguments"),
+        ("", "--shared -1", "--shared cannot be -1"),
+        ("", "-o nowhere/k.ptxcap", "there is no folder"),
+    ],
+)
+def test_an_error_leaves_the_old_capture(body, options, message):
+    Path("k.ptxcap").write_text("old")
+    result = record_body(body, options)
+    assert result.exit_code == 2
+    assert message in result.stderr
+    assert Path("k.ptxcap").read_text() == "old"
+
+
+def test_with_no_gpu_it_says_so_in_one_line(monkeypatch):
+    monkeypatch.setattr(driver, "bindings", driver_double.without_gpu)
+    result = record(ADD)
+    assert result.exit_code == 2
+    assert result.stderr == "error: there is no GPU to record on (cuInit gave CUDA_ERROR_NO_DEVICE)\n"
+    assert not list(Path().iterdir())
+
+
+def test_the_real_bindings_with_no_gpu_say_so_too(monkeypatch):
+    monkeypatch.undo()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    (line,) = record(ADD).stderr.splitlines()
+    assert line.startswith("error: there is no GPU to record on")
+
+
+FUNCTIONS = [name for name in vars(driver_double.Double) if name.startswith("cu")]
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_double_has_the_signatures_of_the_real_package(name):
+    ours, theirs = (inspect.signature(getattr(owner, name)) for owner in (driver_double.Double(), real))
+    assert list(ours.parameters) == list(theirs.parameters)
+
+
+def test_the_real_package_takes_the_values_that_we_pass():
+    """It converts its arguments before it looks for the driver, so a wrong one is a TypeError."""
+    with suppress(RuntimeError):
+        real.cuDriverGetVersion()
+        pytest.skip("made-up handles must not reach a real driver")
+    double, called = driver_double.Double(), set()
+
+    def both(name, ours, *arguments):
+        called.add(name)
+        with pytest.raises(RuntimeError):
+            getattr(real, name)(*arguments)
+        return ours(*arguments)
+
+    for name in FUNCTIONS:
+        setattr(double, name, partial(both, name, getattr(double, name)))
+    driver.Driver(double).record(job_with("", grid=(2, 1, 1), shared=16, cluster=(2, 1, 1)), 1, 1)
+    assert called == set(FUNCTIONS)
