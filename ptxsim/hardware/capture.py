@@ -12,9 +12,10 @@ MAX_BYTES = 1 << 30  # of all the inputs and outputs of a capture
 MAX_OUTCOMES = 10_000
 TIMEOUT = "timeout"
 ELEMENT_TYPES = {
-    name: TYPES[name].dtype
+    name: TYPES[name]
     for name in "u8 u16 u32 u64 s8 s16 s32 s64 f16 bf16 f32 f64 e4m3 e5m2".split()  # noqa: SIM905
 }
+TYPE_NAMES = {type_.numpy_name: name for name, type_ in ELEMENT_TYPES.items()}
 
 
 @dataclass
@@ -36,8 +37,8 @@ class Job:
 
 def _flat(values: Array) -> Array:
     """Elements of a type that PTX lacks are kept as bytes."""
-    values = np.ascontiguousarray(values).reshape(-1)
-    return values if values.dtype in ELEMENT_TYPES.values() else values.view(np.uint8)
+    values = np.ascontiguousarray(values, values.dtype.newbyteorder("=")).reshape(-1)
+    return values if values.dtype.name in TYPE_NAMES else values.view(np.uint8)
 
 
 def check_room(what: str, size: int) -> None:

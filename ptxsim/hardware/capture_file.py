@@ -16,14 +16,22 @@ import numpy as np
 
 from ptxsim.archives import new_archive
 from ptxsim.errors import Error
-from ptxsim.hardware.capture import ELEMENT_TYPES, MAX_BYTES, MAX_OUTCOMES, Capture, Gpu, Job, Outcome
+from ptxsim.hardware.capture import (
+    ELEMENT_TYPES,
+    MAX_BYTES,
+    MAX_OUTCOMES,
+    TYPE_NAMES,
+    Capture,
+    Gpu,
+    Job,
+    Outcome,
+)
 from ptxsim.occupancy import as_shape
 from ptxsim.ptx.types import Array, DType
 
 SUFFIX = ".ptxcap"
 _FORMAT, _VERSION = "ptxsim capture", 1
 _MAX_TEXT_BYTES = 64 << 20
-_TYPE_NAMES = {dtype: name for name, dtype in ELEMENT_TYPES.items()}
 
 Value = TypeVar("Value")
 Layout = Mapping[str, tuple[DType, int]]  # the type and length of each buffer
@@ -41,7 +49,7 @@ def write_capture(path: Path, capture: Capture) -> None:
         "cluster": job.cluster,
         "shared": job.shared,
         "buffers": [
-            {"name": name, "type": _TYPE_NAMES[values.dtype], "length": len(values)}
+            {"name": name, "type": TYPE_NAMES[values.dtype.name], "length": len(values)}
             for name, values in job.buffers.items()
         ],
         "arguments": [
@@ -160,7 +168,7 @@ def _layout(buffers: list[Any]) -> Layout:
         name, type_name = _field(buffer, "name", str), _field(buffer, "type", str)
         if name in layout or type_name not in ELEMENT_TYPES:
             raise ValueError(f"its buffer {name} is repeated, or of an unknown type")
-        layout[name] = ELEMENT_TYPES[type_name], _field(buffer, "length", int)
+        layout[name] = ELEMENT_TYPES[type_name].dtype, _field(buffer, "length", int)
     return layout
 
 
