@@ -92,6 +92,17 @@ def test_what_removes_the_groups_copy(between, config):
     assert second_look(PUSH_OUT + between, gpu="rdna", config=ONE_LINE_L0 | config) == (42, [])
 
 
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_a_neighbours_fill_never_hides_an_sms_own_store(seed):
+    """Each block counts in a word of its own, and all the words share a sector of the group's cache."""
+    data = np.zeros(8, np.uint32)
+    body = """mad.wide.u32 %rd0, %b, 4, %data; mov.u32 %r1, 0;
+        AGAIN: ld.global.u32 %r0, [%rd0]; add.u32 %r0, %r0, 1; st.global.u32 [%rd0], %r0;
+        add.u32 %r1, %r1, 1; setp.lt.u32 %p0, %r1, 20; @%p0 bra AGAIN;"""
+    launch(body, {"data": data}, grid=8, gpu="rdna", seed=seed, config={"sm.count": 8, "l1.store": "evict"})
+    assert data.tolist() == [20] * 8
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_race_free_programs_on_rdna(seed):
     random, options = Random(seed), machine(seed)
