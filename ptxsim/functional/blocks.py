@@ -16,7 +16,7 @@ _PATIENCE_WHEN_POLLING = 3
 _PATIENCE_OTHERWISE = 2048
 
 
-def _step_back(live: set[int], op: Op) -> None:
+def step_back(live: set[int], op: Op) -> None:
     """Turn the registers that are live after an op into those that are live before it."""
     if not op.guard:
         live -= op.writes
@@ -33,7 +33,7 @@ class Plan:
         self._fullest = len(live), len(ops)  # the most registers that are live, and before which op
         for index, op in reversed(list(enumerate(ops))):
             self._steps.append((op, tuple((op.reads | op.writes) - live)))
-            _step_back(live, op)
+            step_back(live, op)
             self._fullest = max(self._fullest, (len(live), index))
         self._steps.reverse()
 
@@ -41,7 +41,7 @@ class Plan:
     def most_live(self) -> set[int]:
         live = set(self._live_after)
         for op, _ in reversed(self._steps[self._fullest[1] :]):
-            _step_back(live, op)
+            step_back(live, op)
         return live
 
     def run(self, batch: Batch) -> None:
@@ -87,13 +87,18 @@ def arrange(entry: Block) -> list[Block]:
     return [each for block in blocks for each in (block, *twins.get(block, []))]
 
 
-def _find_live_registers(blocks: list[Block]) -> None:
+def live_after_each(blocks: list[Block]) -> dict[Block, set[int]]:
+    """It settles soonest if each block comes after those that it leads to."""
     reads = {block: set[int]() for block in blocks}
     kills = {block: set[int]().union(*(op.writes for op in block.ops if not op.guard)) for block in blocks}
     for block in blocks:
         for op in reversed(block.ops):
-            _step_back(reads[block], op)
-    live_after = propagate(blocks[::-1], Block.successors, lambda b, live: live - kills[b] | reads[b])
+            step_back(reads[block], op)
+    return propagate(blocks, Block.successors, lambda b, live: live - kills[b] | reads[b])
+
+
+def _find_live_registers(blocks: list[Block]) -> None:
+    live_after = live_after_each(blocks[::-1])
     for block in blocks:
         block.live_after = live_after[block]
         block.plan = Plan(block.ops, block.live_after)
@@ -101,7 +106,7 @@ def _find_live_registers(blocks: list[Block]) -> None:
         live = set(block.live_after)
         for op in reversed(block.ops):
             op.is_wanted = not live.isdisjoint(op.writes)
-            _step_back(live, op)
+            step_back(live, op)
 
 
 def _close_loop(loop: Loop[Block], last: Block) -> Block:

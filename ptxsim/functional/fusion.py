@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from ptxsim.functional.blocks import Block
+from ptxsim.functional.blocks import Block, live_after_each, step_back
 from ptxsim.functional.calls import Call
 from ptxsim.functional.forms import Form
 from ptxsim.functional.isa.floating import fma, negated
@@ -15,7 +15,7 @@ from ptxsim.functional.operands import Constant, Derived, Register, Source, Targ
 from ptxsim.functional.ops import Compute, Op, Origin
 from ptxsim.functional.program import Program
 from ptxsim.functional.selection import candidates
-from ptxsim.ptx.flow import components, propagate
+from ptxsim.ptx.flow import components
 
 # ptxas turns these into calls or branches, and fuses nothing across them.
 _EXPANDED = re.compile(r"(div|rcp|sqrt).*\.r[nzmp]\b|(div|rem)\.[us](16|64)|rsqrt\.approx\.f64")
@@ -56,7 +56,7 @@ def fuse(program: Program, entry: Block) -> None:
     multiplying = {block for block in blocks if any(_role(op)[0] == "mul" for op in block.ops)}
     if not multiplying:
         return
-    live_after = _live_after(blocks)
+    live_after = live_after_each(blocks)
     for run in _straight_runs(blocks):
         if not multiplying.isdisjoint(run):
             sums = _find_sums([op for block in run for op in block.ops], live_after[run[-1]])
@@ -85,17 +85,6 @@ def _role_by_name(name: str) -> tuple[str, Form]:
     return {"mul": "mul", "add": "add", "sub": "add"}.get(opcode, "move"), form
 
 
-def _live_after(blocks: list[Block]) -> dict[Block, set[int]]:
-    reads: dict[Block, set[int]] = {block: set() for block in blocks}
-    kills: dict[Block, set[int]] = {block: set() for block in blocks}
-    for block in blocks:
-        for op in block.ops:
-            reads[block] |= op.reads - kills[block]
-            if not op.guard:
-                kills[block] |= op.writes
-    return propagate(blocks, Block.successors, lambda block, live: live - kills[block] | reads[block])
-
-
 def _straight_runs(blocks: list[Block]) -> Iterator[list[Block]]:
     """The basic blocks as ptxas sees them: ours also end at barriers and warp-wide instructions."""
     entrances = Counter(successor for block in blocks for successor in block.successors())
@@ -119,9 +108,7 @@ def _dead_code(ops: list[Op], live_after: set[int]) -> set[Op]:
         if op.is_pure and live.isdisjoint(op.writes):
             dead.add(op)
             continue
-        if not op.guard:
-            live -= op.writes
-        live |= op.reads
+        step_back(live, op)
     return dead
 
 

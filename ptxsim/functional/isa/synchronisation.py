@@ -64,6 +64,14 @@ def fence(site: Site) -> Op:
     return Wait(site.origin, "fence", Ordering(site.form.semantics or "acq_rel", site.form.scope))
 
 
+@lowering("fence.mbarrier_init.semantics.cluster", semantics="release", cost="fence")
+@lowering("fence.semantics.sync_restrict::shared::cta.cluster", semantics="release", cost="fence")
+@lowering("fence.semantics.sync_restrict::shared::cluster.cluster", semantics="acquire", cost="fence")
+def shared_memory_fence(site: Site) -> Op:
+    """A cluster is one block, so its shared memory never leaves the SM."""
+    return Wait(site.origin, "fence", Ordering(site.form.semantics, "cta"))
+
+
 @lowering("membar.level", level="cta gl sys", cost="fence")
 def membar(site: Site) -> Op:
     return Wait(site.origin, "fence", Ordering("sc", "gpu" if site.form.level == "gl" else site.form.level))
@@ -76,8 +84,9 @@ def nanosleep(site: Site, t: Operand) -> Op:
 
 @lowering("fence.proxy.alias")
 @lowering("membar.proxy.alias")
+@lowering("fence.proxy.async{.space}", space="global shared::cta shared::cluster", since=90)
 @lowering("griddepcontrol.action", action="launch_dependents wait", since=90)
 @lowering("pmevent{.mask} event")
 def nothing_to_do(site: Site, *_: Operand) -> Op:
-    """No memory has two addresses, launches never overlap, and no profiler listens."""
+    """Every supported access uses the generic proxy, launches never overlap, and no profiler listens."""
     return Compute(site.origin, lambda: None, [], Sink())
