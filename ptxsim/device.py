@@ -20,7 +20,7 @@ from ptxsim.checks.stale import StaleReads
 from ptxsim.checks.watch import Watch
 from ptxsim.errors import Error, LaunchError, PtxError, suggestion
 from ptxsim.functional.decode import decode
-from ptxsim.functional.engine import Deadlock, Engine
+from ptxsim.functional.engine import Deadlock, Engine, Observer
 from ptxsim.functional.image import Image, element_dtype
 from ptxsim.functional.launch import Fault, Launch
 from ptxsim.functional.memory import DeviceMemory
@@ -55,7 +55,9 @@ class Device:
         if mode not in MODES:
             raise Error(f"the mode must be timed or functional, not {mode!r}")
         self._mode = mode
-        self._check = check
+        self._observer_factories: list[Callable[[Launch], Observer]] = (
+            [RaceDetector, BarrierMisuse] if check else []
+        )
         limit = None if max_cycles is None else _natural("the cycle limit", max_cycles)
         self._variation = Variation(_natural("the seed", seed), warm, limit)
         if mode == "functional" and (warm or limit is not None):
@@ -156,8 +158,7 @@ class Kernel:
         launch.observers.append(SpinWatch(stale_reads))
         if progress:
             launch.observers.append(ProgressWatch(progress))
-        if device._check:
-            launch.observers += [RaceDetector(launch), BarrierMisuse(launch)]
+        launch.observers += [make(launch) for make in device._observer_factories]
         watch = Watch(launch, device._settings, locations)
         engine: Engine
         if device._mode == "timed":

@@ -78,7 +78,7 @@ class TimedEngine(Engine):
         feeder = Feeder(
             schedule.entries, first_rank, warp_lanes, launch.blocks, berths, self._start, self._compute
         )
-        registers = len(launch.program.registers)
+        registers = schedule.scoreboard_size
         self.gpu = GPU(
             settings, variation.seed, feeder, registers, self._l1_lines(), self._fetch, on_stale_hit
         )
