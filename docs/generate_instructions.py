@@ -25,7 +25,6 @@ Nor are these forms:
 | Form | Why |
 | --- | --- |
 | Those of `sm_100` and later, such as `.f32x2`, `.e2m1x2` and `.rs` | No preset has them |
-| `shfl` and `vote` without `.sync` | No preset has them |
 | `fma.oob` | The manual does not say which NaN it tests for |
 | `fma.rz`, `.rm` and `.rp` on `.bf16` | ptxas takes them, but the manual gives them no meaning |
 | `.sat` on `addc`, `subc` and `madc` | The same |

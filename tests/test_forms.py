@@ -43,6 +43,8 @@ def declared():
     """Statements that we accept, each with its family and its first architecture."""
     found, source = {}, random.Random(0)
     for declaration in declarations():
+        if declaration.family == "unsynchronised":  # legal only under a .target older than these
+            continue
         is_arithmetic = declaration.family in ARITHMETIC
         for words in modifier_lists(declaration, source, 20000 if is_arithmetic else 60):
             name = ".".join([declaration.opcode, *words])

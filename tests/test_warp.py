@@ -109,3 +109,10 @@ def test_ldmatrix_gives_each_lane_two_elements_of_each_matrix(mode, count, trans
     launch(body, {"rows": rows, "out": out}, block=32, mode=mode)
     for m, matrix in enumerate(rows[::-1].reshape(4, 8, 8)[:count]):
         assert (out[:, m] == (matrix.T if transposed else matrix).reshape(32, 2)).all()
+
+
+def test_shuffles_and_votes_without_sync_take_the_active_lanes(mode):
+    body = """setp.lt.u32 %p0, %t, 4; mov.u32 %r1, 0; @!%p0 bra DONE;
+        vote.ballot.b32 %r2, %p0; vote.all.pred %p1, %p0; shfl.bfly.b32 %r1, %t, 3, 31; @%p1 mad.lo.u32 %r1, %r2, 10, %r1;
+    DONE:"""
+    assert per_lane(body, mode, block=32) == [153, 152, 151, 150] + [0] * 28
