@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import ptxsim
+from ptxsim.cli.exec import exec_
 from ptxsim.cli.explore import explore
 from ptxsim.cli.info import info
 from ptxsim.cli.litmus import litmus
@@ -37,7 +38,7 @@ def _version() -> str:
 
 @click.group(
     cls=_Commands,
-    commands=[run, info, explore, litmus, record],
+    commands=[run, exec_, info, explore, litmus, record],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(_version(), prog_name="ptxsim", message="%(prog)s %(version)s")

@@ -1,0 +1,88 @@
+"""ptxsim exec"""
+
+import json
+import signal
+import sys
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from ptxsim.cli import options
+from ptxsim.device import MODES, Device
+from ptxsim.errors import Error
+from ptxsim.toolchain.extra import require_extra
+from ptxsim.toolchain.names import demangled
+
+_SIGNALLED = 128  # plus the signal's number, as shells report it
+
+
+@click.command("exec", context_settings={"allow_interspersed_args": False})
+@click.argument("program")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARGS]...")
+@options.gpu_option
+@options.set_option
+@click.option(
+    "--mode", type=click.Choice(MODES), default="timed", help="Functional is faster, with no caches."
+)
+@click.option("--check", is_flag=True, help="Also look for races, uninitialised reads and barrier misuse.")
+@click.option("--seed", default=0, metavar="N", help="Vary the schedule. 0 is the plain one.")
+@click.option("--max-cycles", type=int, metavar="N", help="Give up on a launch after this many cycles.")
+@click.option(
+    "--report",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="OUT.json",
+    help="Save the report of every launch.",
+)
+def exec_(
+    program: str,
+    arguments: tuple[str, ...],
+    gpu: str,
+    assignments: tuple[str, ...],
+    mode: str,
+    check: bool,
+    seed: int,
+    max_cycles: int | None,
+    report: Path | None,
+) -> None:
+    """Run a CUDA program: a .cu file, or a binary built with `-cudart shared`.
+
+    Options go before PROGRAM; all that follows it is the program's.
+    """
+    if sys.platform != "linux":
+        raise Error("exec needs Linux")
+    if report and not report.parent.is_dir():
+        raise Error(f"--report {report}: there is no folder {report.parent}")
+    require_extra()
+    from ptxsim.runtime.journal import Journal  # here, so that other commands start quickly
+    from ptxsim.runtime.program import run_program
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda received, _: sys.exit(_SIGNALLED + received))  # and so tidy up
+    make_device = partial(
+        Device, gpu, mode, check, seed, options.overrides(assignments), max_cycles=max_cycles
+    )
+    journal = Journal(keeps_launches=report is not None)
+    try:
+        status = run_program(program, arguments, make_device, journal)
+    except Error as error:
+        raise Error(demangled(str(error))) from None
+
+    if status < 0:
+        click.echo(f"ptxsim: {program} was ended by a signal: {signal.strsignal(-status)}", err=True)
+        status = _SIGNALLED - status
+    journal.summarise(f"{Path(gpu).stem}, {mode}" + (f", seed {seed}" if seed else ""))
+    if report:
+        _save(report, json.dumps({"launches": journal.launches}, indent=2))
+    sys.exit(1 if journal.has_fault or (check and journal.places) else status)
+
+
+def _save(path: Path, text: str) -> None:
+    try:
+        with TemporaryDirectory(dir=path.parent) as folder:  # so that a failure leaves the old file whole
+            Path(folder, path.name).write_text(text, encoding="utf-8")
+            Path(folder, path.name).replace(path)
+    except OSError as error:
+        raise Error(f"--report {path}: {error.strerror}") from None

@@ -1,0 +1,112 @@
+"""The one device: choosing it, asking about it and resetting it."""
+
+from ptxsim.errors import Error
+from ptxsim.functional.heap import HEAP_BYTES
+from ptxsim.functional.stack import MAX_LOCAL_BYTES
+from ptxsim.runtime.calls import Int, api
+from ptxsim.runtime.context import Caller
+from ptxsim.runtime.properties import attribute_of, packed_properties
+from ptxsim.runtime.status import CudaError, Status
+
+_RELEASES = {12: 12090, 13: 13000}
+
+# By cudaLimit: the stack, printf's buffer and the heap. ptxsim cannot raise them.
+_LIMITS = {0: MAX_LOCAL_BYTES, 1: 1 << 40, 2: HEAP_BYTES}
+
+
+def check_device(device: int) -> None:
+    if device:
+        raise CudaError(Status.InvalidDevice, f"there is one device, so no device {device}")
+
+
+@api("cudaGetDeviceCount", survives_faults=True)
+def device_count(caller: Caller, result: int) -> None:
+    caller.give(result, "i", 1)
+
+
+@api("cudaGetDevice", "cudaChooseDevice", survives_faults=True)
+def get_device(caller: Caller, result: int) -> None:
+    caller.give(result, "i", 0)
+
+
+@api("cudaSetDevice", "cudaInitDevice", survives_faults=True)
+def set_device(_caller: Caller, device: Int) -> None:
+    check_device(device)
+
+
+@api("cudaSetDeviceFlags")
+def set_flags(caller: Caller, flags: Int) -> None:
+    caller.context.flags = flags
+
+
+@api("cudaGetDeviceFlags")
+def get_flags(caller: Caller, result: int) -> None:
+    caller.give(result, "i", caller.context.flags)
+
+
+@api("cudaRuntimeGetVersion", "cudaDriverGetVersion", survives_faults=True)
+def version(caller: Caller, result: int) -> None:
+    caller.give(result, "i", _RELEASES[caller.version])
+
+
+@api("cudaGetDeviceProperties", "cudaGetDeviceProperties_v2", survives_faults=True)
+def properties(caller: Caller, result: int, device: Int) -> None:
+    check_device(device)
+    data = packed_properties(caller.context.device._machine, caller.version)
+    caller.give(result, f"{len(data)}s", data)
+
+
+@api("cudaDeviceGetAttribute", survives_faults=True)
+def attribute(caller: Caller, result: int, number: Int, device: Int) -> None:
+    check_device(device)
+    caller.give(result, "i", attribute_of(caller.context.device._machine, number))
+
+
+@api("cudaDeviceCanAccessPeer")
+def can_access_peer(caller: Caller, result: int, device: Int, peer: Int) -> None:
+    check_device(device or peer)
+    caller.give(result, "i", False)
+
+
+def _limit(caller: Caller, limit: int) -> int:
+    if limit not in _LIMITS:
+        raise Error(f"{caller.function} does not support limit {limit}")
+    return _LIMITS[limit]
+
+
+@api("cudaDeviceGetLimit")
+def get_limit(caller: Caller, result: int, limit: Int) -> None:
+    caller.give(result, "Q", _limit(caller, limit))
+
+
+@api("cudaDeviceSetLimit")
+def set_limit(caller: Caller, limit: Int, value: int) -> None:
+    if value > (most := _limit(caller, limit)):
+        raise Error(f"cudaDeviceSetLimit cannot raise limit {limit} to {value:,}: ptxsim has {most:,} bytes")
+
+
+@api("cudaDeviceSynchronize", "cudaThreadSynchronize")
+def synchronise(caller: Caller) -> None:
+    caller.synchronise()
+
+
+@api("cudaDeviceSetCacheConfig", "cudaDeviceSetSharedMemConfig", "cudaProfilerStart", "cudaProfilerStop")
+def hint(_caller: Caller) -> None:
+    """Preferences that a GPU is free to pass over, and marks for a profiler that is not there."""
+
+
+@api("cudaDeviceReset", "cudaThreadExit", survives_faults=True)
+def reset(caller: Caller) -> None:
+    context = caller.context
+    caller.synchronise()
+    for address in list(context.allocations.by_address):
+        context.allocations.free(caller.channel, address)
+    in_use = [unit for unit in context.units.values() if unit.image and unit.managed]
+    for unit in in_use:
+        for buffer in unit.image.globals.values() if unit.image else ():
+            if buffer.name in unit.managed:
+                context.allocations.unshare(caller.channel, buffer)
+    context.reset()
+    for unit in in_use:  # the host will not ask for their variables again
+        caller.image(unit)
+    caller.last_error = Status.Success

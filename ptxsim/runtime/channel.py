@@ -1,0 +1,102 @@
+"""The line to one thread of the program. stand_in.c is the other end."""
+
+import os
+import struct
+from contextlib import suppress
+from enum import IntEnum
+from socket import MSG_DONTWAIT, socket
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ptxsim.functional.memory import BYTE
+from ptxsim.ptx.types import Array
+
+_CALL = struct.Struct("96s12Q")
+_ORDER = struct.Struct("5Q")
+
+
+class _Order(IntEnum):
+    RETURN, READ, WRITE, LENGTH, ALLOCATE, MAP, UNMAP, PRINT, CALL, EXIT = range(10)
+
+
+class Call(NamedTuple):
+    name: str
+    version: int  # of the CUDA runtime that the program was built for
+    process: int
+    words: list[int]
+
+
+class Channel:
+    """Each method raises ConnectionError if the thread has gone."""
+
+    def __init__(self, connection: socket) -> None:
+        self._connection = connection
+
+    def next_call(self) -> Call:
+        name, version, process, *words = _CALL.unpack(self._receive(_CALL.size).tobytes())
+        return Call(name.rstrip(b"\0").decode(), version, process, words)
+
+    def check_alive(self) -> None:
+        """A thread is silent while it waits for a result, so anything to read is its end."""
+        with suppress(BlockingIOError):
+            self._connection.recv(1, MSG_DONTWAIT)
+            raise ConnectionResetError
+
+    def finish_call(self, result: int) -> None:
+        self._order(_Order.RETURN, 0, result)
+
+    def read(self, address: int, size: int) -> Array:
+        self._order(_Order.READ, address, size)
+        return self._receive(size)
+
+    def write(self, address: int, data: bytes | Array) -> None:
+        self._order(_Order.WRITE, address, len(data))
+        if len(data):
+            self._connection.sendall(data if isinstance(data, bytes) else data.data)
+
+    def unpack(self, layout: str, address: int) -> tuple[Any, ...]:
+        return struct.unpack(layout, self.read(address, struct.calcsize(layout)).tobytes())
+
+    def read_text(self, address: int) -> str:
+        return self.read(address, self._ask(_Order.LENGTH, address)).tobytes().decode(errors="replace")
+
+    def place(self, data: bytes) -> int:
+        """Put bytes on the program's heap."""
+        address = self._ask(_Order.ALLOCATE, 0, len(data))
+        self.write(address, data)
+        return address
+
+    def map(self, address: int, size: int, descriptor: int) -> bool:
+        """Map one of our open files into the program, if that address is free there."""
+        return bool(self._ask(_Order.MAP, address, size, os.getpid(), descriptor))
+
+    def unmap(self, address: int, size: int) -> None:
+        self._order(_Order.UNMAP, address, size)
+
+    def print(self, text: str) -> None:
+        """Through the program's own stdout buffer, which keeps it in order with the host's output."""
+        data = text.encode(errors="surrogateescape")
+        self._ask(_Order.PRINT, self.place(data), len(data))
+
+    def call_back(self, function: int, *arguments: int) -> None:
+        self._ask(_Order.CALL, function, *arguments)
+
+    def exit(self, status: int) -> None:
+        self._order(_Order.EXIT, 0, status)
+
+    def _order(self, order: _Order, address: int, a: int = 0, b: int = 0, c: int = 0) -> None:
+        self._connection.sendall(_ORDER.pack(order, address, a, b, c))
+
+    def _ask(self, order: _Order, address: int, *operands: int) -> int:
+        self._order(order, address, *operands)
+        return int(self._receive(8).view(np.uint64)[0])
+
+    def _receive(self, size: int) -> Array:
+        data = np.empty(size, BYTE)
+        rest = data.data
+        while rest:
+            if not (count := self._connection.recv_into(rest)):
+                raise ConnectionResetError
+            rest = rest[count:]
+        return data

@@ -1,0 +1,129 @@
+// A stand-in for libcudart. Each function sends its name and raw arguments to ptxsim, then does
+// as it is told until the result comes. channel.py is the other end.
+//
+// The build defines VERSION, and FUNCTIONS as FORWARD(cudaMalloc) FORWARD(cudaFree) and so on.
+
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+typedef uint64_t word;
+enum order { RETURN, READ, WRITE, LENGTH, ALLOCATE, MAP, UNMAP, PRINT, CALL, EXIT };
+enum { NOT_PERMITTED = 800 };
+
+struct call {
+    char name[96];
+    word version, process, arguments[10];
+};
+
+static __thread int channel = -1;  // each thread has its own
+static __thread const char *current;
+static pthread_key_t closer;
+
+static void fail(void) {
+    if (errno == EFAULT) {
+        fprintf(stderr, "ptxsim: %s was given a bad host pointer\n", current);
+        abort();
+    }
+    _exit(2);  // ptxsim has gone, and has said why
+}
+
+static void put(const void *data, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t count = send(channel, (const char *)data + done, size - done, MSG_NOSIGNAL);
+        if (count > 0) done += count;
+        else if (errno != EINTR) fail();
+    }
+}
+
+static void get(void *data, size_t size) {
+    for (size_t done = 0; done < size;) {
+        errno = 0;
+        ssize_t count = recv(channel, (char *)data + done, size - done, 0);
+        if (count > 0) done += count;
+        else if (errno != EINTR) fail();
+    }
+}
+
+static void answer(word value) { put(&value, sizeof value); }
+
+static void hang_up(void) {
+    if (channel >= 0) close(channel);
+    channel = -1;
+}
+
+static void at_thread_exit(void *unused) { hang_up(); }
+
+static void prepare(void) {
+    pthread_key_create(&closer, at_thread_exit);
+    pthread_atfork(NULL, NULL, hang_up);
+}
+
+static void dial(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare);
+    pthread_setspecific(closer, &closer);
+
+    struct sockaddr_un address = {AF_UNIX};
+    const char *name = getenv("PTXSIM_SOCKET");
+    strncpy(address.sun_path + 1, name ? name : "", sizeof address.sun_path - 2);
+    socklen_t size = offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address.sun_path + 1);
+    channel = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (connect(channel, (struct sockaddr *)&address, size)) {
+        perror("ptxsim: the program cannot reach `ptxsim exec`");
+        _exit(2);
+    }
+}
+
+static word map(void *address, size_t size, int owner, int descriptor) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", owner, descriptor);
+    int file = open(path, O_RDWR | O_CLOEXEC);
+    void *mapped = mmap(address, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    close(file);
+    if (mapped != address && mapped != MAP_FAILED) munmap(mapped, size);
+    return mapped == address;
+}
+
+static word forward(const char *name, struct call *call) {
+    if (current) return NOT_PERMITTED;  // from a stream's callback
+    int saved_errno = errno;
+    current = name;
+    if (channel < 0) dial();
+    strncpy(call->name, name, sizeof call->name - 1);
+    put(call, sizeof *call);
+    for (;;) {
+        struct { word kind; char *address; word a, b, c; } order;
+        get(&order, sizeof order);
+        switch ((enum order)order.kind) {
+        case RETURN: current = NULL; errno = saved_errno; return order.a;
+        case READ: put(order.address, order.a); break;
+        case WRITE: get(order.address, order.a); break;
+        case LENGTH: answer(strlen(order.address)); break;
+        case ALLOCATE: answer((word)malloc(order.a)); break;
+        case MAP: answer(map(order.address, order.a, order.b, order.c)); break;
+        case UNMAP: munmap(order.address, order.a); break;
+        case PRINT: fwrite(order.address, 1, order.a, stdout); fflush(stdout); free(order.address); answer(0); break;
+        case CALL: ((void (*)(word, word, word))order.address)(order.a, order.b, order.c); answer(0); break;
+        case EXIT: fflush(NULL); _exit(order.a);
+        }
+    }
+}
+
+// Integers, pointers and dim3 travel in whole words, so one signature fits every supported function.
+#define FORWARD(name)                                                                           \
+    word name(word a, word b, word c, word d, word e, word f, word g, word h, word i, word j) { \
+        return forward(#name, &(struct call){"", VERSION, getpid(), {a, b, c, d, e, f, g, h, i, j}}); \
+    }
+
+FUNCTIONS

@@ -1,0 +1,40 @@
+"""Builds the stand-in libcudart, once for each version and set of functions."""
+
+import os
+import platform
+import shutil
+from collections.abc import Iterable
+from hashlib import sha256
+from pathlib import Path
+
+from ptxsim.errors import Error
+from ptxsim.toolchain.compilers import compiled
+
+VERSIONS = {"libcudart.so.12": 12, "libcudart.so.13": 13}
+_SOURCE = Path(__file__).with_suffix(".c")
+
+
+def stand_in(soname: str, functions: Iterable[str]) -> Path:
+    flags = [
+        *("-shared", "-fPIC", "-O1", "-pthread"),
+        f"-Wl,-soname,{soname},--default-symver",  # programs ask for the soname as each symbol's version
+        f"-DVERSION={VERSIONS[soname]}",
+        "-DFUNCTIONS=" + " ".join(f"FORWARD({name})" for name in sorted(functions)),
+    ]
+    digest = sha256(repr((flags, platform.machine(), _SOURCE.read_bytes())).encode()).hexdigest()
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ptxsim")
+    library = cache / f"{digest[:16]}-{soname}"
+    try:
+        if not library.exists():
+            cache.mkdir(parents=True, exist_ok=True)
+            with compiled([_c_compiler(), *flags, str(_SOURCE)], "the stand-in libcudart", cache) as output:
+                output.replace(library)
+    except OSError as error:
+        raise Error(f"{cache}: {error.strerror}; set XDG_CACHE_HOME to a folder with room") from None
+    return library
+
+
+def _c_compiler() -> str:
+    if not (compiler := shutil.which("cc")):
+        raise Error("building the stand-in libcudart needs a C compiler, and cc is not on PATH")
+    return compiler

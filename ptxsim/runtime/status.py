@@ -1,0 +1,85 @@
+"""The CUDA runtime's error codes."""
+
+from enum import IntEnum
+
+from ptxsim.results import Finding
+
+
+class Status(IntEnum):
+    """Named as in cudaError_t, less the prefix."""
+
+    Success = 0
+    InvalidValue = 1
+    MemoryAllocation = 2
+    InitializationError = 3
+    CudartUnloading = 4
+    InvalidConfiguration = 9
+    InvalidPitchValue = 12
+    InvalidSymbol = 13
+    InvalidDevicePointer = 17
+    InvalidMemcpyDirection = 21
+    InsufficientDriver = 35
+    MissingConfiguration = 52
+    InvalidDeviceFunction = 98
+    NoDevice = 100
+    InvalidDevice = 101
+    NoKernelImageForDevice = 209
+    InvalidResourceHandle = 400
+    NotReady = 600
+    IllegalAddress = 700
+    LaunchOutOfResources = 701
+    LaunchTimeout = 702
+    Assert = 710
+    HostMemoryAlreadyRegistered = 712
+    HostMemoryNotRegistered = 713
+    MisalignedAddress = 716
+    LaunchFailure = 719
+    CooperativeLaunchTooLarge = 720
+    NotPermitted = 800
+    NotSupported = 801
+    Unknown = 999
+
+    @property
+    def c_name(self) -> str:
+        return f"cudaError{self.name}" if self else "cudaSuccess"
+
+    @property
+    def description(self) -> str:
+        spelled_out = "".join(f" {c.lower()}" if c.isupper() else c for c in self.name).strip()
+        return _DESCRIPTIONS.get(self, spelled_out)
+
+
+# Those that programs' users know by sight, and that differ from the name.
+_DESCRIPTIONS = {
+    Status.Success: "no error",
+    Status.InvalidValue: "invalid argument",
+    Status.MemoryAllocation: "out of memory",
+    Status.InvalidConfiguration: "invalid configuration argument",
+    Status.InvalidSymbol: "invalid device symbol",
+    Status.InvalidDevice: "invalid device ordinal",
+    Status.NotReady: "device not ready",
+    Status.IllegalAddress: "an illegal memory access was encountered",
+    Status.LaunchTimeout: "the launch timed out and was terminated",
+    Status.Assert: "device-side assert triggered",
+    Status.LaunchFailure: "unspecified launch failure",
+    Status.CooperativeLaunchTooLarge: "too many blocks in cooperative launch",
+}
+_FAULTS = {
+    "out-of-bounds": Status.IllegalAddress,
+    "misaligned": Status.MisalignedAddress,
+    "hang": Status.LaunchTimeout,
+}
+
+
+class CudaError(Exception):
+    """A call fails as it would on a GPU, and the program goes on."""
+
+    def __init__(self, status: Status, reason: object) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+def status_of(fault: Finding) -> Status:
+    if fault.kind == "trap" and "fails the assertion" in fault.message:
+        return Status.Assert
+    return _FAULTS.get(fault.kind, Status.LaunchFailure)

@@ -1,0 +1,77 @@
+"""The PTX in a fat binary: nvcc's container for the device code of one source file."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import lz4.block  # type: ignore[import-untyped]
+import zstandard
+
+from ptxsim.errors import Error
+from ptxsim.ptx.parse import MAX_BYTES
+
+MAGIC = b"\x50\xed\x55\xba"
+HEADER = struct.Struct("<6xHQ")  # its own size, and that of the entries
+_ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")
+_PTX_KIND = 1
+_LZ4, _ZSTD = 0x2000, 0x8000
+
+
+@dataclass(frozen=True)
+class EmbeddedPtx:
+    architecture: int
+    flags: int
+    size: int  # once it is decompressed
+    data: bytes
+
+    def text(self) -> str:
+        if self.size > MAX_BYTES:
+            raise Error(f"the embedded PTX is larger than the limit of {MAX_BYTES >> 20} MiB")
+        data = self.data
+        try:
+            if self.flags & _ZSTD:
+                data = zstandard.ZstdDecompressor().stream_reader(data).read(self.size)
+            elif self.flags & _LZ4:
+                data = lz4.block.decompress(data, self.size)
+        except (zstandard.ZstdError, lz4.block.LZ4BlockError) as error:
+            raise Error(f"the embedded PTX is damaged: {error}") from None
+        return data.decode("utf-8", errors="replace")
+
+
+def split(section: bytes) -> Iterator[bytes]:
+    """The fat binaries that a linker has laid end to end."""
+    end = 0
+    while (start := section.find(MAGIC, end)) >= 0:
+        end = start + max(sum(_unpack(HEADER, section, start)), HEADER.size)
+        yield section[start:end]
+
+
+def ptx_for(fatbin: bytes, architecture: int) -> EmbeddedPtx | None:
+    """The newest PTX that the GPU takes, or else the oldest: its kernels may use nothing new."""
+    versions = sorted(_ptx_entries(fatbin), key=lambda entry: entry.architecture)
+    taken = [entry for entry in versions if entry.architecture <= architecture]
+    return taken[-1] if taken else next(iter(versions), None)
+
+
+def no_ptx(name: str, architecture: int) -> Error:
+    return Error(
+        f"{name} has no PTX in it, and ptxsim cannot run machine code. Rebuild it with "
+        f"`nvcc -cudart shared -arch=compute_{architecture}` and without -rdc, "
+        f"or in CMake with -DCMAKE_CUDA_ARCHITECTURES={architecture}-virtual"
+    )
+
+
+def _ptx_entries(fatbin: bytes) -> Iterator[EmbeddedPtx]:
+    place, _ = _unpack(HEADER, fatbin, 0)
+    while place < len(fatbin):
+        kind, header, payload, compressed, architecture, flags, size = _unpack(_ENTRY, fatbin, place)
+        start = place + max(header, _ENTRY.size)
+        if kind == _PTX_KIND:
+            yield EmbeddedPtx(architecture, flags, size, fatbin[start : start + (compressed or payload)])
+        place = start + payload
+
+
+def _unpack(layout: struct.Struct, data: bytes, place: int) -> tuple[int, ...]:
+    if place + layout.size > len(data):
+        raise Error("the embedded device code is cut short")
+    return layout.unpack_from(data, place)

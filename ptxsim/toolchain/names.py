@@ -1,0 +1,54 @@
+"""C++ names of kernels."""
+
+import re
+from collections.abc import Iterable
+
+_MANGLED = re.compile(r"\b_Z\w+")
+_ANONYMOUS = "(anonymous namespace)::"
+
+
+def demangled(text: str) -> str:
+    """A name or a message, with each mangled name as C++ writes it."""
+    return _MANGLED.sub(lambda match: _demangled(match[0]), text)
+
+
+def short_name(name: str) -> str:
+    """A kernel's C++ name with no template arguments or parameters."""
+    name = demangled(name)
+    while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)", "", name)) != name:
+        name = shorter
+    return name
+
+
+def matching(wanted: str, names: Iterable[str]) -> list[str]:
+    """The kernels that a name may mean. It may leave out namespaces, template arguments and parameters."""
+    names = list(names)
+    if wanted in names:
+        return [wanted]
+    wanted = _squeezed(wanted.removeprefix("void "))
+    spellings = {name: _spellings(name) for name in names}
+    return [name for name in names if wanted in spellings[name]] or [
+        name for name in names if any(spelling.endswith(f"::{wanted}") for spelling in spellings[name])
+    ]
+
+
+def _demangled(name: str) -> str:
+    try:
+        from pycxxfilt import demangle
+
+        return (demangle(name) or name).removeprefix("void ").replace(_ANONYMOUS, "")
+    except (ImportError, ValueError):  # the extra is not installed, or the name only looks mangled
+        return name
+
+
+def _spellings(name: str) -> set[str]:
+    full = demangled(name)
+    before_parameters = (full[:place] for place, character in enumerate(full) if character == "(")
+    without_parameters = next(
+        (text for text in before_parameters if text.count("<") == text.count(">")), full
+    )
+    return {_squeezed(text) for text in (full, without_parameters, short_name(name))}
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())
