@@ -160,3 +160,9 @@ def test_a_bug_gives_a_wrong_output_and_its_fix_never_does(name, result, tmp_pat
 
     assert are_right(f"{name}_bug", 50) == [True, False]
     assert are_right(f"{name}_fixed", 200) == [True]
+
+
+def test_the_sample_with_a_missing_release():
+    arguments = "--grid 2 --block 1 --arg data=u32:7 --arg flag=u32:0 --arg seen=u32:0"
+    _, (_, rare) = explore(f"{ROOT}/samples/missing_release.ptx {arguments}", 100)
+    assert rare["differences"] == [{"buffer": "seen", "elements": 1, "index": 0, "value": 7, "usual": 42}]

@@ -11,6 +11,8 @@ import pytest
 from harness import launch
 from race_free_programs import Program
 
+import ptxsim
+
 PROGRAMS = 100
 
 
@@ -25,7 +27,21 @@ def machine(seed):
         "l1.strong_load": random.choice(["evict", "evict", "refresh"]),
         "l1.streaming_load": random.choice(["keep", "hit_evict"]),
     }
-    return {"config": config, "warm": random.random() < 0.5, "seed": seed, "max_cycles": 2_000_000}
+    gpu = random.choice(["h100", "h100", "rdna"])
+    if gpu == "rdna":
+        config |= {
+            "group.size": random.choice([256, 65536]),
+            "group.sms": random.choice([1, 2, 8]),
+            "group.strong_load": random.choice(["evict", "refresh"]),
+            "l1.store": random.choice(["keep", "evict"]),
+        }
+    return {
+        "gpu": gpu,
+        "config": config,
+        "warm": random.random() < 0.5,
+        "seed": seed,
+        "max_cycles": 2_000_000,
+    }
 
 
 def arena_of(program, values):
@@ -61,5 +77,7 @@ def test_functional(seed):
 
 if __name__ == "__main__":
     for seed in range(*map(int, sys.argv[1:])):
-        print(seed, end="\r", file=sys.stderr)
-        test_timed(seed)
+        try:
+            verify(seed, check=True, **machine(seed))
+        except (AssertionError, ptxsim.LaunchError) as failure:
+            print(f"seed {seed}, {machine(seed)}: {failure}", flush=True)
