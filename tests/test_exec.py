@@ -61,6 +61,11 @@ def test_programs_that_check_themselves(scenarios, scenario):
     assert (result.returncode, result.stdout) == (0, ""), result.stderr
 
 
+def test_a_launch_keeps_what_another_host_thread_wrote(scenarios):
+    result = execute("--mode", "functional", scenarios, "concurrency")
+    assert (result.returncode, result.stdout) == (0, "")
+
+
 def test_events_measure_the_simulated_time_of_the_report(scenarios, tmp_path):
     result = execute("--report", tmp_path / "out.json", scenarios, "streams")
     [launch] = json.loads((tmp_path / "out.json").read_text())["launches"]

@@ -12,8 +12,8 @@ import click
 from ptxsim.cli import options
 from ptxsim.device import MODES, Device
 from ptxsim.errors import Error
-from ptxsim.toolchain.extra import require_extra
-from ptxsim.toolchain.names import demangled
+from ptxsim.toolchain.formats import require_extra
+from ptxsim.toolchain.names import demangling_errors
 
 _SIGNALLED = 128  # plus the signal's number, as shells report it
 
@@ -65,10 +65,8 @@ def exec_(
         Device, gpu, mode, check, seed, options.overrides(assignments), max_cycles=max_cycles
     )
     journal = Journal(keeps_launches=report is not None)
-    try:
+    with demangling_errors():
         status = run_program(program, arguments, make_device, journal)
-    except Error as error:
-        raise Error(demangled(str(error))) from None
 
     if status < 0:
         click.echo(f"ptxsim: {program} was ended by a signal: {signal.strsignal(-status)}", err=True)

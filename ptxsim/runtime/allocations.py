@@ -55,20 +55,33 @@ class Allocations:
             self._memory.check_room(name, size)
         except Error as error:
             raise CudaError(Status.MemoryAllocation, error) from None
-        buffer = self._memory.allocate(name, size) if kind is Kind.DEVICE else self.share(channel, name, size)
+        if kind is Kind.DEVICE:
+            buffer = _written_in_place(self._memory.allocate(name, size))
+        else:
+            buffer = self.share(channel, name, size)
         self.by_address[buffer.base] = Allocation(buffer, kind, flags)
         return buffer.base
 
     def share(self, channel: Channel, name: str, size: int, dtype: DType = BYTE) -> Buffer:
         self._memory.check_room(name, size)
-        with open(os.memfd_create("ptxsim"), "r+b") as file:
-            file.truncate(size)
-            data = np.frombuffer(mmap.mmap(file.fileno(), size), BYTE)
-            for _ in range(len(self._vacancies)):
-                if channel.map(self._vacancies[0].base, size, file.fileno()):
-                    self._memory.release(self._vacancies.popleft())
-                    return self._memory.adopt(name, data, dtype)  # takes the lowest free region
-                self._vacancies.rotate(-1)
+        try:
+            with open(os.memfd_create("ptxsim"), "r+b") as file:
+                file.truncate(size)
+                data = np.frombuffer(mmap.mmap(file.fileno(), size), BYTE)
+                self._make_way(channel, size, file.fileno())
+        except ConnectionError:
+            raise
+        except OSError as error:
+            raise Error(f"this computer cannot give {name} {size:,} bytes: {error.strerror}") from None
+        return _written_in_place(self._memory.adopt(name, data, dtype))
+
+    def _make_way(self, channel: Channel, size: int, descriptor: int) -> None:
+        """Map a file into the program in a vacant region, and leave that one for the next buffer."""
+        for _ in range(len(self._vacancies)):
+            if channel.map(self._vacancies[0].base, size, descriptor):
+                self._memory.release(self._vacancies.popleft())
+                return
+            self._vacancies.rotate(-1)
         raise Error("only about 500 pinned and managed allocations can be alive at once")
 
     def free(self, channel: Channel, address: int) -> None:
@@ -111,3 +124,12 @@ class Allocations:
 
     def _vacancy(self) -> Buffer:
         return self._memory.allocate("freed memory", 0)
+
+
+def _written_in_place(buffer: Buffer) -> Buffer:
+    """Committing a launch's copy would undo what other host threads wrote meanwhile.
+
+    No copy is needed, since no call can read a buffer after a fault.
+    """
+    buffer.begin_writing = lambda: None  # type: ignore[method-assign]
+    return buffer

@@ -20,8 +20,7 @@ from ptxsim.runtime.status import CudaError
 Int = Annotated[int, "32 bits"]
 _Handler = TypeVar("_Handler", bound=Callable[..., int | None])
 
-_PER_THREAD_SUFFIXES = ("_ptds", "_ptsz")  # from --default-stream per-thread
-_RUNTIME_FUNCTION = re.compile(r"(__)?cuda[A-Z]\w*", re.ASCII)
+_RUNTIME_FUNCTION = re.compile(r"((?:__)?cuda[A-Z]\w*?)(?:_ptds|_ptsz)?", re.ASCII)
 _LOW_HALF = 0xFFFFFFFF
 
 
@@ -48,15 +47,12 @@ def api(*names: str, survives_faults: bool = False) -> Callable[[_Handler], _Han
 
 def exports(imports: set[str]) -> set[str]:
     """What the stand-in defines. With a program's other imports there, it runs until it calls one."""
-    supported = {name + suffix for name in _FUNCTIONS for suffix in ("", *_PER_THREAD_SUFFIXES)}
-    return supported | set(filter(_RUNTIME_FUNCTION.fullmatch, imports))
+    return {*_FUNCTIONS, *(match[1] for match in map(_RUNTIME_FUNCTION.fullmatch, imports) if match)}
 
 
 def dispatch(caller: Caller, call: Call) -> int:
     context = caller.context
-    name = caller.function = (
-        call.name.rpartition("_")[0] if call.name.endswith(_PER_THREAD_SUFFIXES) else call.name
-    )
+    name = caller.function = call.name
     if not (function := _FUNCTIONS.get(name)):
         raise Error(f"{context.name} calls {name}, which ptxsim does not support")
     if context.fault and not function.survives_faults:

@@ -12,7 +12,7 @@ import numpy as np
 from ptxsim.functional.memory import BYTE
 from ptxsim.ptx.types import Array
 
-_CALL = struct.Struct("96s12Q")
+_CALL = struct.Struct("96s10Q")
 _ORDER = struct.Struct("5Q")
 
 

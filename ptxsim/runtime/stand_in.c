@@ -23,7 +23,7 @@ enum { NOT_PERMITTED = 800 };
 
 struct call {
     char name[96];
-    word version, process, arguments[10];
+    word version, process, arguments[8];
 };
 
 static __thread int channel = -1;  // each thread has its own
@@ -101,6 +101,8 @@ static word forward(const char *name, struct call *call) {
     current = name;
     if (channel < 0) dial();
     strncpy(call->name, name, sizeof call->name - 1);
+    call->version = VERSION;
+    call->process = getpid();
     put(call, sizeof *call);
     for (;;) {
         struct { word kind; char *address; word a, b, c; } order;
@@ -121,9 +123,12 @@ static word forward(const char *name, struct call *call) {
 }
 
 // Integers, pointers and dim3 travel in whole words, so one signature fits every supported function.
-#define FORWARD(name)                                                                           \
-    word name(word a, word b, word c, word d, word e, word f, word g, word h, word i, word j) { \
-        return forward(#name, &(struct call){"", VERSION, getpid(), {a, b, c, d, e, f, g, h, i, j}}); \
-    }
+// The aliases are the names that `--default-stream per-thread` uses.
+#define FORWARD(name)                                                                    \
+    word name(word a, word b, word c, word d, word e, word f, word g, word h) {          \
+        return forward(#name, &(struct call){.arguments = {a, b, c, d, e, f, g, h}});    \
+    }                                                                                    \
+    extern __typeof(name) name##_ptds __attribute__((alias(#name)));                     \
+    extern __typeof(name) name##_ptsz __attribute__((alias(#name)));
 
 FUNCTIONS

@@ -16,7 +16,7 @@ _SOURCE = Path(__file__).with_suffix(".c")
 
 def stand_in(soname: str, functions: Iterable[str]) -> Path:
     flags = [
-        *("-shared", "-fPIC", "-O1", "-pthread"),
+        *("-shared", "-fPIC", "-pthread"),
         f"-Wl,-soname,{soname},--default-symver",  # programs ask for the soname as each symbol's version
         f"-DVERSION={VERSIONS[soname]}",
         "-DFUNCTIONS=" + " ".join(f"FORWARD({name})" for name in sorted(functions)),

@@ -10,8 +10,7 @@ from elftools.elf.sections import SymbolTableSection
 
 from ptxsim.errors import Error
 from ptxsim.toolchain import fatbin
-
-_ELF_MAGIC = b"\x7fELF"
+from ptxsim.toolchain.formats import ELF_MAGIC, FATBIN_MAGIC
 
 
 @dataclass
@@ -25,10 +24,10 @@ def read_binary(path: Path) -> Binary:
     """A file that is neither ELF nor a fat binary, such as a script, says nothing."""
     try:
         with path.open("rb") as file:
-            magic = file.read(len(_ELF_MAGIC))
-            if magic == fatbin.MAGIC:
+            magic = file.read(len(ELF_MAGIC))
+            if magic == FATBIN_MAGIC:
                 return Binary(list(fatbin.split(magic + file.read())))
-            return _read_elf(ELFFile(file)) if magic == _ELF_MAGIC else Binary()
+            return _read_elf(ELFFile(file)) if magic == ELF_MAGIC else Binary()
     except OSError as error:
         raise Error(f"{path}: {error.strerror}") from None
     except (ELFError, OverflowError, ValueError) as error:

@@ -9,8 +9,8 @@ import zstandard
 
 from ptxsim.errors import Error
 from ptxsim.ptx.parse import MAX_BYTES
+from ptxsim.toolchain.formats import FATBIN_MAGIC
 
-MAGIC = b"\x50\xed\x55\xba"
 HEADER = struct.Struct("<6xHQ")  # its own size, and that of the entries
 _ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")
 _PTX_KIND = 1
@@ -41,9 +41,10 @@ class EmbeddedPtx:
 def split(section: bytes) -> Iterator[bytes]:
     """The fat binaries that a linker has laid end to end."""
     end = 0
-    while (start := section.find(MAGIC, end)) >= 0:
+    while (start := section.find(FATBIN_MAGIC, end)) >= 0:
         end = start + max(sum(_unpack(HEADER, section, start)), HEADER.size)
-        yield section[start:end]
+        if end - start > HEADER.size:  # nvcc adds an empty one to every program that it links
+            yield section[start:end]
 
 
 def ptx_for(fatbin: bytes, architecture: int) -> EmbeddedPtx | None:

@@ -1,7 +1,10 @@
 """C++ names of kernels."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from ptxsim.errors import Error
 
 _MANGLED = re.compile(r"\b_Z\w+")
 _ANONYMOUS = "(anonymous namespace)::"
@@ -10,6 +13,14 @@ _ANONYMOUS = "(anonymous namespace)::"
 def demangled(text: str) -> str:
     """A name or a message, with each mangled name as C++ writes it."""
     return _MANGLED.sub(lambda match: _demangled(match[0]), text)
+
+
+@contextmanager
+def demangling_errors() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise Error(demangled(str(error))) from None
 
 
 def short_name(name: str) -> str:

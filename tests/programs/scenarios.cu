@@ -20,6 +20,7 @@ __global__ void bump() { atomicAdd(&counter, 1); }
 __global__ void weigh() { atomicAdd(&total, weights[threadIdx.x]); }
 __global__ void greet(char letter, Pair pair) { printf("device %c %d %.1f\n", letter, pair.small, pair.large); }
 __global__ void misalign(char* bytes) { *(int*)(bytes + 1) = 1; }
+__global__ void count_to(volatile int* count, int end) { while (++*count < end) {} }
 __global__ void count_for_long(volatile long long* count) { while (++*count) {} }
 
 __global__ void race(int* values) {
@@ -70,6 +71,19 @@ void sharing() {
     }
     OK(cudaDeviceReset());
     CHECK(counter == 40);
+}
+
+// The host writes one end of a buffer while a kernel writes the other.
+void concurrency() {
+    volatile int* values = managed(1024);
+    std::thread host([&] {
+        while (!values[0]) usleep(1000);
+        values[1023] = -1;
+    });
+    count_to<<<1, 1>>>(values, 1000);
+    host.join();
+    OK(cudaDeviceSynchronize());
+    CHECK(values[0] == 1000 && values[1023] == -1);
 }
 
 void copies() {
@@ -175,6 +189,7 @@ void printing() {
 int main(int count, char** arguments) {
     auto is = [&](const char* name) { return !strcmp(arguments[1], name); };
     if (is("sharing")) sharing();
+    if (is("concurrency")) concurrency();
     if (is("copies")) copies();
     if (is("errors")) errors();
     if (is("queries")) queries();

@@ -1,8 +1,10 @@
-"""The libraries that only the `programs` extra installs."""
+"""How to tell a binary, without the libraries that reading one takes."""
 
 from importlib.util import find_spec
 
 from ptxsim.errors import Error
+
+ELF_MAGIC, FATBIN_MAGIC = b"\x7fELF", b"\x50\xed\x55\xba"
 
 
 def require_extra() -> None:
