@@ -5,10 +5,11 @@ import random
 from pathlib import Path
 from zipfile import ZipFile
 
+import numpy as np
 import pytest
 
 import ptxsim
-from ptxsim.hardware.capture import Gpu
+from ptxsim.hardware.capture import ELEMENT_TYPES, Gpu, Job
 from ptxsim.hardware.capture_file import read_capture, write_capture
 
 VERSION_1 = Path(__file__).parent / "formats" / "version_1.ptxcap"
@@ -32,6 +33,17 @@ def test_version_1_opens():
         2,
         Gpu("a test double (not hardware)", 90, 132, 1980, "13.0", is_hardware=False),
     )
+
+
+def test_buffers_keep_their_types_and_other_types_become_bytes(tmp_path):
+    buffers = {name: np.ones((2, 1), type_.dtype) for name, type_ in ELEMENT_TYPES.items()}
+    capture = read_capture(VERSION_1)
+    capture.job = Job("", "k", (1, 1, 1), (1, 1, 1), [], buffers | {"flags": np.ones(2, bool)})
+    capture.outcomes[0].changed = {}
+    write_capture(tmp_path / "k", capture)
+    found = read_capture(tmp_path / "k").job.buffers
+    assert [a.dtype for a in found.values()] == [*(a.dtype for a in buffers.values()), np.uint8]
+    assert all(a.tolist() == [1, 1] for a in found.values())
 
 
 def edited(folder, fields, **members):

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import ptxsim
+from ptxsim.cli.compare import compare
 from ptxsim.cli.exec import exec_
 from ptxsim.cli.explore import explore
 from ptxsim.cli.info import info
@@ -38,7 +39,7 @@ def _version() -> str:
 
 @click.group(
     cls=_Commands,
-    commands=[run, exec_, info, explore, litmus, record],
+    commands=[run, exec_, info, explore, litmus, record, compare],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(_version(), prog_name="ptxsim", message="%(prog)s %(version)s")

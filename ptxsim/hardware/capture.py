@@ -6,7 +6,7 @@ import numpy as np
 
 from ptxsim.errors import Error
 from ptxsim.functional.launch import Shape
-from ptxsim.ptx.types import TYPES, Array
+from ptxsim.ptx.types import TYPES, Array, DType
 
 MAX_BYTES = 1 << 30  # of all the inputs and outputs of a capture
 MAX_OUTCOMES = 10_000
@@ -15,7 +15,10 @@ ELEMENT_TYPES = {
     name: TYPES[name]
     for name in "u8 u16 u32 u64 s8 s16 s32 s64 f16 bf16 f32 f64 e4m3 e5m2".split()  # noqa: SIM905
 }
-TYPE_NAMES = {type_.numpy_name: name for name, type_ in ELEMENT_TYPES.items()}
+
+
+def type_name(dtype: DType) -> str | None:
+    return next((name for name, type_ in ELEMENT_TYPES.items() if type_.dtype == dtype), None)
 
 
 @dataclass
@@ -32,13 +35,13 @@ class Job:
     cluster: Shape = (1, 1, 1)
 
     def __post_init__(self) -> None:
-        self.buffers = {name: _flat(values) for name, values in self.buffers.items()}
+        self.buffers = {name: as_elements(values) for name, values in self.buffers.items()}
 
 
-def _flat(values: Array) -> Array:
-    """Elements of a type that PTX lacks are kept as bytes."""
+def as_elements(values: Array) -> Array:
+    """A flat array. Elements of a type that PTX lacks are kept as bytes."""
     values = np.ascontiguousarray(values, values.dtype.newbyteorder("=")).reshape(-1)
-    return values if values.dtype.name in TYPE_NAMES else values.view(np.uint8)
+    return values if type_name(values.dtype) else values.view(np.uint8)
 
 
 def check_room(what: str, size: int) -> None:

@@ -20,11 +20,11 @@ from ptxsim.hardware.capture import (
     ELEMENT_TYPES,
     MAX_BYTES,
     MAX_OUTCOMES,
-    TYPE_NAMES,
     Capture,
     Gpu,
     Job,
     Outcome,
+    type_name,
 )
 from ptxsim.occupancy import as_shape
 from ptxsim.ptx.types import Array, DType
@@ -49,7 +49,7 @@ def write_capture(path: Path, capture: Capture) -> None:
         "cluster": job.cluster,
         "shared": job.shared,
         "buffers": [
-            {"name": name, "type": TYPE_NAMES[values.dtype.name], "length": len(values)}
+            {"name": name, "type": type_name(values.dtype), "length": len(values)}
             for name, values in job.buffers.items()
         ],
         "arguments": [
@@ -165,10 +165,10 @@ def _gpu(table: dict[str, Any]) -> Gpu:
 def _layout(buffers: list[Any]) -> Layout:
     layout = {}
     for buffer in buffers:
-        name, type_name = _field(buffer, "name", str), _field(buffer, "type", str)
-        if name in layout or type_name not in ELEMENT_TYPES:
+        name, element = _field(buffer, "name", str), _field(buffer, "type", str)
+        if name in layout or element not in ELEMENT_TYPES:
             raise ValueError(f"its buffer {name} is repeated, or of an unknown type")
-        layout[name] = ELEMENT_TYPES[type_name].dtype, _field(buffer, "length", int)
+        layout[name] = ELEMENT_TYPES[element].dtype, _field(buffer, "length", int)
     return layout
 
 

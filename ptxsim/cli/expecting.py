@@ -1,0 +1,63 @@
+"""ptxsim run --expect"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ptxsim.cli.launching import LaunchOptions, PreparedLaunch
+from ptxsim.cli.values import parse_argument
+from ptxsim.errors import Error, suggestion
+from ptxsim.hardware.capture import as_elements
+from ptxsim.hardware.causes import Watchers, explain
+from ptxsim.hardware.differences import Difference, Tolerance, difference
+from ptxsim.ptx.types import Array
+from ptxsim.results import Report
+
+
+def read_expected(texts: tuple[str, ...], launch: PreparedLaunch) -> dict[str, Array]:
+    """Before the launch, so that a mistake costs no time."""
+    buffers = {name: values for name, (_, values) in launch._buffers.items()}
+    expected: dict[str, Array] = {}
+    for text in texts:
+        try:
+            name, values = parse_argument(text, 0, launch._module._device._memory.check_room)
+            if name is None or not isinstance(values, np.ndarray):
+                raise Error("write NAME=FILE.npy")
+            if name in expected:
+                raise Error(f"{name} is expected twice")
+            if name not in buffers:
+                raise Error(f"no buffer is named {name}{suggestion(name, buffers)}")
+            expected[name] = _typed_as(buffers[name], values)
+        except Error as error:
+            raise Error(f"--expect {text}: {str(error).removeprefix(f'--arg {text}: ')}") from None
+    return expected
+
+
+def _typed_as(buffer: Array, values: Array) -> Array:
+    """NumPy saves bf16 and fp8 with no type, so those take the buffer's."""
+    if values.dtype.type is np.void and values.itemsize == buffer.itemsize:
+        values = values.view(buffer.dtype)
+    if (values.dtype, values.size) != (buffer.dtype, buffer.size):
+        raise Error(
+            f"it has {values.size:,} of {values.dtype}, and the buffer {buffer.size:,} of {buffer.dtype}"
+        )
+    return as_elements(values)
+
+
+def differences_from(
+    expected: Mapping[str, Array],
+    results: Mapping[str, Array],
+    tolerance: Tolerance,
+    given: LaunchOptions,
+    mode: str,
+    seed: int,
+) -> list[Difference]:
+    def rerun(check: bool, watchers: Watchers) -> Report:
+        launch = PreparedLaunch(replace(given, check=check), mode, seed)
+        launch._module._device._observer_factories += watchers
+        return launch.run()[0]
+
+    found = [difference(name, as_elements(results[name]), expected[name], tolerance) for name in expected]
+    explain(found, rerun)
+    return found

@@ -1,0 +1,103 @@
+"""Replays a capture, and sets the simulator's results beside the GPU's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from ptxsim.device import Device, Module
+from ptxsim.errors import LaunchError
+from ptxsim.hardware.capture import TIMEOUT, Capture, Job, Outcome
+from ptxsim.hardware.causes import Watchers, explain
+from ptxsim.hardware.differences import Cause, Difference, Tolerance, difference, unequal
+from ptxsim.ptx.parse import parse
+from ptxsim.ptx.types import Array
+from ptxsim.results import Finding, Report
+
+_PRESETS = {90: "h100", 80: "a100", 75: "t4", 0: "v100"}  # by the first architecture that each stands for
+_KINDS = {  # of finding, for each way that a run on a GPU can fail
+    TIMEOUT: ("hang",),
+    "CUDA_ERROR_LAUNCH_TIMEOUT": ("hang",),
+    "CUDA_ERROR_ILLEGAL_ADDRESS": ("out-of-bounds",),
+    "CUDA_ERROR_INVALID_ADDRESS_SPACE": ("out-of-bounds",),
+    "CUDA_ERROR_MISALIGNED_ADDRESS": ("misaligned",),
+    "CUDA_ERROR_ASSERT": ("trap",),
+    "CUDA_ERROR_ILLEGAL_INSTRUCTION": ("trap",),
+    "CUDA_ERROR_LAUNCH_FAILED": ("trap", "out-of-bounds"),
+}
+
+MakeDevice = Callable[..., Device]  # takes `check`
+
+
+@dataclass
+class Match:
+    """The simulated run against one of the GPU's outcomes."""
+
+    outcome: Outcome
+    agrees: bool
+    buffers: list[Difference] = field(default_factory=list)  # none, unless both finished
+
+    @property
+    def differing(self) -> int:
+        return sum(found.differing for found in self.buffers)
+
+
+@dataclass
+class Comparison:
+    capture: Capture
+    matches: list[Match]  # the commonest outcome first
+    nearest: Match
+    failure: Finding | None  # what ended the simulated launch
+    nanoseconds: float | None  # simulated
+
+
+def nearest_preset(architecture: int) -> tuple[str, dict[str, int]]:
+    """With the setting that lets it run the instructions of a GPU that lies between two presets."""
+    name = next(name for first, name in _PRESETS.items() if architecture >= first)
+    return name, {"architecture": architecture} if 80 < architecture < 90 else {}
+
+
+def compare(capture: Capture, make_device: MakeDevice, tolerance: Tolerance) -> Comparison:
+    job = capture.job
+    run = partial(_replay, job, make_device)
+    report, results = run(False, [])
+    failure = report.findings[0] if results is None else None
+
+    def match(outcome: Outcome) -> Match:
+        if outcome.failure or results is None:
+            return Match(
+                outcome, failure is not None and failure.kind in _KINDS.get(outcome.failure or "", ())
+            )
+        expected = job.buffers | outcome.changed
+        buffers = [difference(name, results[name], expected[name], tolerance) for name in expected]
+        return Match(outcome, not any(found.differing for found in buffers), buffers)
+
+    matches = list(map(match, capture.outcomes))
+    nearest = min(matches, key=lambda each: (not each.agrees, not each.buffers, each.differing))
+    explain(nearest.buffers, lambda check, watchers: run(check, watchers)[0])
+    for found in nearest.buffers:
+        if found.differing and _varies(capture, found.name):
+            found.causes.append(Cause("varies", "the GPU's own runs do not agree on this buffer"))
+    nanoseconds = None if failure else report.metrics.get("gpu__time_duration.sum")
+    return Comparison(capture, matches, nearest, failure, nanoseconds)
+
+
+def _varies(capture: Capture, name: str) -> bool:
+    before = capture.job.buffers[name]
+    first, *others = (each.changed.get(name, before) for each in capture.outcomes if not each.failure)
+    return any(len(unequal(first, other)) for other in others)
+
+
+def _replay(
+    job: Job, make_device: MakeDevice, check: bool, watchers: Watchers
+) -> tuple[Report, dict[str, Array] | None]:
+    """The report, and the buffers if the launch finished."""
+    device = make_device(check=check)
+    device._observer_factories += watchers
+    kernel = Module(device, parse(job.ptx, "kernel.ptx")).get_function(job.kernel)
+    arrays = {name: device.array(values, name=name) for name, values in job.buffers.items()}
+    arguments = [arrays[argument] if isinstance(argument, str) else argument for argument in job.arguments]
+    try:
+        report = kernel(job.grid, job.block, arguments, job.shared, job.cluster)
+    except LaunchError as error:
+        return error.report, None
+    return report, {name: array.get() for name, array in arrays.items()}
