@@ -3,8 +3,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from ptxsim import Error
+from ptxsim.cli import main
 from ptxsim.toolchain.loading import find_kernels, load_modules
 from ptxsim.toolchain.names import demangled, matching
 
@@ -72,3 +74,52 @@ def test_a_library_gives_each_source_file_for_the_gpu(tmp_path):
         assert [module.target for module in load_modules(file, architecture)] == [target] * 2
     [(_, kernel)] = find_kernels(file, load_modules(file, 90, "own_store"), "own_store")
     assert kernel.name == "_Z9own_storePj"
+
+
+def ptxsim(command, file, options=""):
+    return CliRunner().invoke(main, [command, str(file), *options.split()])
+
+
+@needs_nvcc
+def test_run_builds_a_cu_file_and_cites_its_lines():
+    result = ptxsim("run", KERNELS, "--kernel overrun --grid 1 --block 1")
+    assert result.exit_code == 1
+    assert "overrun(int*): grid 1" in result.stdout
+    assert "kernels.cu:7)" in result.stdout
+
+
+@needs_nvcc
+def test_run_and_info_take_a_binary_and_cpp_names(ptx, tmp_path):
+    file = nvcc(tmp_path / "kernels.fatbin", "-fatbin", ptx)
+    launch = "--grid 1 --block 2 --arg v=f32:1,2"
+    assert "v         = 2.5 5.0" in ptxsim("run", file, f"--kernel scale<float> {launch} --arg 2.5").stdout
+    assert (
+        "maths::scale<int>(int*, int) takes 2" in ptxsim("run", file, f"--kernel scale<int> {launch}").stderr
+    )
+    assert "2 kernels named scale" in ptxsim("run", file, f"--kernel scale {launch}").stderr
+    listing = ptxsim("info", file, "--kernel scale").stdout
+    assert "\nmaths::scale<float>(float*, float)\n" in listing
+    assert "overrun" not in listing
+
+
+@needs_nvcc
+def test_a_cu_file_that_does_not_build_gets_the_compilers_message(tmp_path):
+    (tmp_path / "bad.cu").write_text("__global__ void k() { nonsense; }")
+    result = ptxsim("info", tmp_path / "bad.cu")
+    assert result.exit_code == 2
+    assert '"nonsense" is undefined' in result.stderr
+
+
+def test_with_no_toolkit_a_cu_file_says_what_it_needs(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert "needs nvcc" in ptxsim("info", KERNELS).stderr
+
+
+@pytest.mark.parametrize(("version", "target"), [("7.0", "sm_70"), ("8.7", "sm_80"), ("9.0", "sm_90a")])
+def test_ptx_of_cuda_11_to_13_is_timed_with_no_toolkit(version, target, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", "")
+    text = (ROOT / "samples" / "own_store.ptx").read_text()
+    (file := tmp_path / "k.ptx").write_text(text.replace("7.0", version).replace("sm_75", target))
+    result = ptxsim("run", file, "--grid 1 --block 1 --arg words=u32:7,0,0")
+    assert "= 42 7 42" in result.stdout
+    assert " cycles" in result.stdout

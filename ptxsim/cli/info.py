@@ -12,28 +12,33 @@ from ptxsim.functional.decode import try_decode
 from ptxsim.ptx.pointers import pointer_parameters
 from ptxsim.ptx.syntax import Function
 from ptxsim.report.terminal import print_info
+from ptxsim.toolchain.loading import find_kernels, load_modules
+from ptxsim.toolchain.names import demangled
 
 
 @click.command()
 @click.argument("file")
-@click.option("--kernel", "kernel_name", metavar="NAME", help="Show this kernel only.")
+@click.option("--kernel", "kernel_name", metavar="NAME", help="Show only kernels of this PTX or C++ name.")
 @options.gpu_option
 @options.json_option
 def info(file: str, kernel_name: str | None, gpu: str, as_json: bool) -> None:
     """List a file's kernels, their parameters and resources, and all that keeps them from running."""
-    module = Device(gpu).load(file)
-    tree = module._tree
-    kernels = [tree.kernel(kernel_name)] if kernel_name else tree.kernels
+    device = Device(gpu)
+    trees = load_modules(file, device._machine.architecture, kernel_name)
+    modules = {tree: Module(device, tree) for tree in trees}
+    kernels = [_summary(modules[tree], kernel) for tree, kernel in find_kernels(file, trees, kernel_name)]
     summary = {
         "file": file,
-        "version": tree.version,
-        "target": tree.target,
-        "kernels": [_summary(module, kernel) for kernel in kernels],
+        "version": trees[0].version,
+        "target": trees[0].target,
+        "kernels": kernels,
     }
     if as_json:
         click.echo(json.dumps(summary, indent=2))
     else:
-        print_info(summary)
+        print_info(
+            summary | {"kernels": [kernel | {"name": demangled(kernel["name"])} for kernel in kernels]}
+        )
 
 
 def _summary(module: Module, kernel: Function) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """A launch as the command line describes it."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import partial, wraps
 from math import prod
@@ -18,19 +18,20 @@ from ptxsim.device import Device
 from ptxsim.device import Module as LoadedModule
 from ptxsim.errors import Error, LaunchError
 from ptxsim.occupancy import as_shape
-from ptxsim.ptx.parse import parse_file
 from ptxsim.ptx.pointers import pointer_parameters
 from ptxsim.ptx.syntax import Function, Module
 from ptxsim.ptx.types import Array
 from ptxsim.report.terminal import BufferChange
 from ptxsim.results import Report
+from ptxsim.toolchain.loading import find_kernels, load_modules
+from ptxsim.toolchain.names import demangled, demangling_errors
 
 _DEFAULT_ELEMENTS = 1 << 16
 _DEFAULT_ELEMENTS_PER_THREAD = 16
 
 _OPTIONS = [
     click.argument("file"),
-    click.option("--kernel", metavar="NAME", help="Needed if the file has more than one."),
+    click.option("--kernel", metavar="NAME", help="A PTX or C++ name. Needed if the file has more than one."),
     click.option("--grid", required=True, metavar="X[,Y[,Z]]", help="Blocks in the grid."),
     click.option("--block", required=True, metavar="X[,Y[,Z]]", help="Threads in a block."),
     click.option("--shared", default=0, metavar="BYTES", help="Dynamic shared memory for each block."),
@@ -76,9 +77,9 @@ def launch_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def gathering(**given: Any) -> None:
-        command(
-            LaunchOptions(**{field.name: given.pop(field.name) for field in fields(LaunchOptions)}), **given
-        )
+        launch = LaunchOptions(**{field.name: given.pop(field.name) for field in fields(LaunchOptions)})
+        with demangling_errors():
+            command(launch, **given)
 
     decorated: Callable[..., None] = gathering
     for option in reversed(_OPTIONS):
@@ -105,10 +106,12 @@ class PreparedLaunch:
             max_cycles=given.max_cycles,
         )
         device = self._make_device(seed=seed)
-        self._tree = parse_file(given.file)
-        self._function = function = _chosen_kernel(self._tree, given.kernel)
+        trees = load_modules(given.file, device._machine.architecture, given.kernel)
+        self._tree, function = _only_kernel(given.file, trees, given.kernel)
+        self._function = function
         self._load(device)
-        self.title = f"{function.name}: grid {given.grid}, block {given.block} on {Path(given.gpu).stem}"
+        shape = f"grid {given.grid}, block {given.block}"
+        self.title = f"{demangled(function.name)}: {shape} on {Path(given.gpu).stem}"
 
         self.arguments = given.arguments or _default_arguments(
             self._tree, function, prod(self.grid) * prod(self._block)
@@ -153,11 +156,12 @@ class PreparedLaunch:
             )
 
     def run(
-        self, progress: Callable[[int, int], None] | None = None
+        self, progress: Callable[[int, int], None] | None = None, watch: Sequence[str] = ()
     ) -> tuple[Report, list[BufferChange] | None]:
         """The report, and every buffer before and after; None if the launch did not finish."""
+        kernel = partial(self._kernel, watch=watch) if watch else self._kernel
         try:
-            report = self._kernel(
+            report = kernel(
                 self.grid, self._block, self._values, self._given.shared, self._cluster, progress=progress
             )
         except LaunchError as error:
@@ -169,14 +173,18 @@ class PreparedLaunch:
 
 
 def _chosen_kernel(tree: Module, name: str | None) -> Function:
-    if name is not None:
-        return tree.kernel(name)
-    if not tree.kernels:
-        raise Error(f"{tree.path} has no kernel (.entry)")
-    if len(tree.kernels) > 1:
-        names = ", ".join(kernel.name for kernel in tree.kernels)
-        raise Error(f"{tree.path} has {len(tree.kernels)} kernels; choose one with --kernel: {names}")
-    return tree.kernels[0]
+    return _only_kernel(tree.path, [tree], name)[1]
+
+
+def _only_kernel(file: str, trees: list[Module], name: str | None) -> tuple[Module, Function]:
+    kernels = find_kernels(file, trees, name)
+    if not kernels:
+        raise Error(f"{file} has no kernel (.entry)")
+    if len(kernels) > 1:
+        names = ", ".join(kernel.name for _, kernel in kernels)
+        which = f" named {name}" if name else ""
+        raise Error(f"{file} has {len(kernels)} kernels{which}; choose one with --kernel: {names}")
+    return kernels[0]
 
 
 def _labels(function: Function) -> list[str]:
