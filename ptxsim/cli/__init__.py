@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import ptxsim
+from ptxsim.cli.campaign import campaign
 from ptxsim.cli.compare import compare
 from ptxsim.cli.exec import exec_
 from ptxsim.cli.explore import explore
@@ -39,7 +40,7 @@ def _version() -> str:
 
 @click.group(
     cls=_Commands,
-    commands=[run, exec_, info, explore, litmus, record, compare],
+    commands=[run, exec_, info, explore, litmus, record, compare, campaign],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(_version(), prog_name="ptxsim", message="%(prog)s %(version)s")

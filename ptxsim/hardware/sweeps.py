@@ -1,0 +1,229 @@
+"""Kernels that put edge values through every declared arithmetic, conversion and mma form.
+
+Forms with the same operand types share a kernel and its inputs. Thread i works on row i of each
+buffer, and an output is named after its statement.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ptxsim.device import Device
+from ptxsim.functional.decode import try_decode
+from ptxsim.functional.forms import DECLARATIONS, Declaration, Form
+from ptxsim.functional.frame import Frame
+from ptxsim.functional.operands import Register
+from ptxsim.functional.selection import candidates
+from ptxsim.functional.site import Site
+from ptxsim.hardware.capture import Job
+from ptxsim.hardware.edge_values import CORNERS, boundaries, corners, ordinary
+from ptxsim.ptx.symbols import Names
+from ptxsim.ptx.syntax import BadStatement, Instruction, Operand, Pair, Symbol
+from ptxsim.ptx.types import PRED, TYPES, Array, DType, Type
+
+_FAMILIES = ("approximate", "floating", "conversion", "integer", "bitwise", "carry", "comparison", "video")
+_NEWEST_ARCHITECTURE = 90
+_FORMS_IN_A_KERNEL = 128
+_PAIRS, _BLOCK = CORNERS**2, 256
+_ROWS, _MMA_ROWS = _PAIRS + _BLOCK, _BLOCK
+_CONSTANTS = (0xCA, 0)  # a table for lop3, or a sparsity selector
+_SPARSE_INDICES = {"tf32": (4, 14), "others": (4, 8, 9, 12, 13, 14)}
+
+
+class _Value(NamedTuple):
+    """An operand in one thread."""
+
+    name: str
+    register: Type  # untyped
+    element: DType
+    length: int | None  # of a vector
+    choices: tuple[int, ...] = ()  # for each four bits, if not all are valid
+
+    @property
+    def registers(self) -> list[str]:
+        return [f"%{self.name}{number}" for number in range(self.length or 1)]
+
+    @property
+    def size(self) -> int:
+        return max(self.register.size, 1) * (self.length or 1)
+
+    def __str__(self) -> str:
+        return f"{{{', '.join(self.registers)}}}" if self.length else self.registers[0]
+
+
+class _Statement(NamedTuple):
+    label: str
+    code: str
+    sources: tuple[_Value, ...]
+    results: tuple[_Value, ...]
+
+
+class _Tracing(Site):
+    """Takes any name for a register, and notes the type and the length that were asked of it."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.types: dict[str, Type] = {}
+        self.lengths: dict[str, int] = {}
+        super().__init__(*arguments)
+
+    def _register(self, full_name: str, type_: Type, any_kind: bool) -> Register:
+        self.types[full_name] = type_
+        return self.temporary(type_)
+
+    def items(self, operand: Operand, count: int | None = None) -> list[Operand]:
+        if count and isinstance(operand, Symbol):
+            self.lengths[operand.name] = count
+        return [operand] * (count or 1)
+
+    def value(self, name: str) -> _Value:
+        type_, length = self.types[name], self.lengths.get(name)
+        if self.form.opcode == "mma" and name == "e":
+            choices = _SPARSE_INDICES.get(self.form.atype.name, _SPARSE_INDICES["others"])
+            return _Value(name, type_.raw, np.dtype(np.uint8), None, choices)
+        element = getattr(self.form, f"{name}type") if self.form.opcode == "mma" else type_
+        return _Value(name, type_.raw, element.dtype if element.bits >= 8 else np.dtype(np.uint8), length)
+
+
+@cache
+def _empty_kernel() -> tuple[Frame, Names]:
+    device = Device()
+    module = device.load_source(".version 8.0 .target sm_90 .address_size 64 .entry k() { }")
+    program, _ = try_decode(module._image, module._tree.kernel("k"), device._machine)
+    return Frame(program, program.kernel), Names.of_module(program.module)
+
+
+def _forms(declaration: Declaration, architecture: int) -> Iterator[tuple[str, Form]]:
+    for words in product(*([*slot.words, *[""] * slot.is_optional] for slot in declaration.slots)):
+        modifiers = list(filter(None, words))
+        if declaration.form_of(modifiers):
+            name = ".".join([declaration.opcode, *modifiers])
+            for fitting, form, since in candidates(name):
+                if fitting is declaration and since <= architecture:
+                    yield name, form
+
+
+def _statement(name: str, declaration: Declaration, form: Form) -> _Statement:
+    """With the fewest operands that will do, and registers wherever they are allowed."""
+    first, *others = declaration.operands
+    results = [first.name, *([first.pair.strip("|?")] if first.pair else [])]
+    destination = Pair(*map(Symbol, results)) if first.pair else Symbol(first.name)
+    for count in range(sum(not spec.optional for spec in others), len(others) + 1):
+        for place, constant in [(None, 0), *product(reversed(range(count)), _CONSTANTS)]:
+            sources: list[Symbol | int] = [
+                constant if index == place else Symbol(spec.name) for index, spec in enumerate(others[:count])
+            ]
+            operands: list[Operand] = [destination, *sources]
+            site = _Tracing(*_empty_kernel(), Instruction(1, None, None, name, operands), declaration, form)
+            try:
+                declaration.lower(site, *operands)
+            except BadStatement:
+                continue
+            return _written(name, site, results, sources)
+    raise AssertionError(f"no operands suit {name}")
+
+
+def _written(name: str, site: _Tracing, results: list[str], sources: list[Symbol | int]) -> _Statement:
+    outputs = [site.value(result) for result in results]
+    inputs = [site.value(source.name) if isinstance(source, Symbol) else source for source in sources]
+    names = (each.name if isinstance(each, _Value) else str(each) for each in inputs)
+    label = f"{name} {', '.join(['|'.join(results), *names])}"
+    code = f"{name} {', '.join(['|'.join(map(str, outputs)), *map(str, inputs)])};"
+    values = [each for each in inputs if isinstance(each, _Value)]
+    if site.declaration.family == "carry":
+        values.append(_Value("carry", PRED, np.dtype(np.uint8), None))
+        outputs.append(_Value("flag", TYPES["b32"], np.dtype(np.uint32), None))
+        carry_in = "selp.u32 %t, 1, 0, %carry0; add.cc.u32 %t, %t, 0xffffffff;"
+        code = f"{carry_in} {code} addc.u32 %flag0, 0, 0;"
+    return _Statement(label, code, tuple(values), tuple(outputs))
+
+
+def sweeps(architecture: int) -> Iterator[tuple[str, Job]]:
+    architecture = min(architecture, _NEWEST_ARCHITECTURE)
+    declarations = [declaration for found in DECLARATIONS.values() for declaration in found]
+    for family in ("mma", *_FAMILIES):
+        groups: dict[tuple[_Value, ...], dict[str, _Statement]] = {}
+        for declaration in declarations:
+            if family in (declaration.family, declaration.opcode):
+                for name, form in _forms(declaration, architecture):
+                    statement = _statement(name, declaration, form)
+                    groups.setdefault(statement.sources, {})[statement.label] = statement
+        kernels = [
+            list(group.values())[start : start + _FORMS_IN_A_KERNEL]
+            for group in groups.values()
+            for start in range(0, len(group), _FORMS_IN_A_KERNEL)
+        ]
+        for number, statements in enumerate(kernels, start=1):
+            yield f"{family}-{number:02}", _job(statements, architecture, is_mma=family == "mma")
+
+
+def _job(statements: list[_Statement], architecture: int, is_mma: bool) -> Job:
+    rows, random = _MMA_ROWS if is_mma else _ROWS, np.random.default_rng(0)
+    sources = statements[0].sources
+    buffers: dict[str, Array] = {}
+    lines = [".reg .b32 %row, %t; .reg .b64 %at;", "mov.u32 %row, %tid.x; mov.u32 %t, %ctaid.x;"]
+    lines.append(f"mad.lo.u32 %row, %t, {_BLOCK}, %row;")
+    for place, value in enumerate(sources):
+        lines += [_declaration(value), _transfer(value, len(buffers), is_load=True)]
+        buffers[value.name] = _inputs(value, rows, None if is_mma else place, len(sources) == 1, random)
+    for statement in statements:
+        lines += [f"{{ {' '.join(map(_declaration, statement.results))}", f"  {statement.code}"]
+        for place, value in enumerate(statement.results):
+            lines.append(f"  {_transfer(value, len(buffers), is_load=False)}")
+            label = f"{statement.label} ({value.name})" if place else statement.label
+            buffers[label] = np.zeros(rows * value.size, np.uint8).view(value.element)
+        lines.append("}")
+    parameters = ", ".join(f".param .u64 p{number}" for number in range(len(buffers)))
+    header = f".version 8.7\n.target sm_{architecture}\n.address_size 64\n"
+    ptx = "\n".join([f"{header}.visible .entry sweep({parameters})\n{{", *lines, "ret;\n}\n"])
+    return Job(ptx, "sweep", (rows // _BLOCK, 1, 1), (_BLOCK, 1, 1), list(buffers), buffers)
+
+
+def _declaration(value: _Value) -> str:
+    return f".reg {value.register} {', '.join(value.registers)};"
+
+
+def _transfer(value: _Value, parameter: int, is_load: bool) -> str:
+    """Between a value's registers and this thread's row of a buffer."""
+    code = [f"ld.param.u64 %at, [p{parameter}]; mad.wide.u32 %at, %row, {value.size}, %at;"]
+    for number, name in enumerate(value.registers):
+        type_, place = value.register, f"[%at+{number * value.register.size}]"
+        if type_ is PRED and is_load:
+            code.append(f"ld.global.u8 %t, {place}; setp.ne.u32 {name}, %t, 0;")
+        elif type_ is PRED:
+            code.append(f"selp.u32 %t, 1, 0, {name}; st.global.u8 {place}, %t;")
+        else:
+            code.append(
+                f"ld.global{type_} {name}, {place};" if is_load else f"st.global{type_} {place}, {name};"
+            )
+    return " ".join(code)
+
+
+def _inputs(
+    value: _Value, rows: int, place: int | None, is_alone: bool, random: np.random.Generator
+) -> Array:
+    """`place` is that of a scalar instruction's source, and None for a fragment of a matrix."""
+    dtype = value.element
+    shape = rows, value.size // dtype.itemsize
+    if value.register is PRED:
+        return random.integers(0, 2, rows, np.uint8)
+    if value.choices:
+        low, high = random.choice(np.array(value.choices, np.uint8), (2, *shape))
+        return np.asarray(low | high << 4)
+    values, edges = ordinary(dtype, rows * shape[1], random).reshape(shape).copy(), corners(dtype)
+    if (
+        place is None
+    ):  # one NaN would hide a whole row, so the first warps get no edge values, and the last many
+        is_edge = random.random(shape) < (np.arange(rows)[:, None] // 64 / 4) ** 4
+        values[is_edge] = random.choice(edges, is_edge.sum())
+        return values
+    values[:_PAIRS] = random.choice(edges, (_PAIRS, shape[1]))
+    if is_alone:
+        edges = np.concatenate([edges, boundaries(dtype)])
+        values[: len(edges), 0] = edges
+    elif place < 2:
+        values[:_PAIRS, 0] = np.tile(edges, CORNERS) if place else np.repeat(edges, CORNERS)
+    values[-_BLOCK // 2 :][: _BLOCK // 4] = random.choice(boundaries(dtype), (_BLOCK // 4, shape[1]))
+    return values

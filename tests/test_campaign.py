@@ -1,0 +1,134 @@
+"""The campaign's kernels, and the command, against a double of the driver."""
+
+import json
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from harness import kernel_source
+
+import ptxsim
+from ptxsim.cli import main
+from ptxsim.hardware import driver
+from ptxsim.hardware.capture_file import read_capture
+from ptxsim.hardware.probes import probes
+from ptxsim.hardware.sweeps import sweeps
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+COMMAND = sys.modules["ptxsim.cli.campaign"]
+needs_ptxas = pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
+
+
+@cache
+def swept(architecture=90):
+    return dict(sweeps(architecture))
+
+
+def results(job, **options):
+    buffers = {name: values.copy() for name, values in job.buffers.items()}
+    kernel = ptxsim.Device(**options).load_source(job.ptx).get_function(job.kernel)
+    kernel(job.grid, job.block, [buffers[name] for name in job.arguments])
+    return buffers
+
+
+def swept_with(label):
+    return results(next(job for job in swept().values() if label in job.buffers), mode="functional")
+
+
+def test_a_sweep_has_every_pair_of_corners_and_names_its_outputs():
+    found = swept_with("add.rn.f32 d, a, b")
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(found["add.rn.f32 d, a, b"], found["a"] + found["b"])
+    pairs = set(zip(found["a"].view("u4").tolist(), found["b"].view("u4").tolist(), strict=True))
+    corners = [0, 0x80000000, 1, 0x007FFFFF, 0x3F800000, 0x7F7FFFFF, 0xFF800000, 0x7FC00000, 0x7F800001]
+    assert {(a, b) for a in corners for b in corners} <= pairs
+
+
+def test_a_sweep_sets_and_reads_the_carry():
+    found = swept_with(label := "addc.cc.u32 d, a, b")
+    total = found["a"].astype("u8") + found["b"] + found["carry"]
+    np.testing.assert_array_equal(found[label] + (found[f"{label} (flag)"].astype("u8") << 32), total)
+
+
+def test_most_of_a_matrix_product_is_finite():
+    label = "mma.sp.sync.aligned.m16n8k32.row.col.f32.f16.f16.f32 d, a, b, c, e, 0"
+    assert 0.4 < np.isfinite(swept_with(label)[label]).mean() < 1
+
+
+@needs_ptxas
+@pytest.mark.parametrize("architecture", [75, 90])
+def test_ptxas_compiles_every_sweep_and_probe(architecture, tmp_path):
+    jobs = [*swept(architecture).values(), *dict(probes()).values()]
+    kernels = [job.ptx.partition(f".entry {job.kernel}")[2] for job in jobs]
+    header = jobs[0].ptx.partition(".visible")[0]
+    (tmp_path / "all.ptx").write_text(header + "".join(f".entry k{n}{k}" for n, k in enumerate(kernels)))
+    command = ["ptxas", f"-arch=sm_{architecture}", "all.ptx"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, [line for line in result.stderr.splitlines() if "Advisory" not in line]
+
+
+@pytest.mark.parametrize(
+    ("name", "strong_load", "seen"),
+    [
+        ("control-word", "evict", 7),
+        ("relaxed-load-word", "evict", 43),
+        ("relaxed-load-word", "refresh", 42),
+        ("relaxed-load-word", "bypass", 7),
+        ("relaxed-load-sector", "evict", 43),
+        ("relaxed-load-line", "evict", 7),
+        ("relaxed-store-word", "evict", 99),
+        ("atomic-word", "evict", 43),
+    ],
+)
+def test_the_probes_tell_cache_policies_apart(name, strong_load, seen):
+    job = dict(probes())[name]
+    for seed in range(3):
+        assert results(job, seed=seed, config={"l1.strong_load": strong_load})["seen"].tolist() == [7, seen]
+
+
+@pytest.fixture
+def campaign(monkeypatch, tmp_path):
+    monkeypatch.setattr(driver, "bindings", pytest.importorskip("driver_double").Double)
+    monkeypatch.setattr(COMMAND, "_MANY_RUNS", 2)
+    monkeypatch.setattr(COMMAND, "_SECONDS_FOR_A_RUN", 0.1)
+    monkeypatch.chdir(tmp_path)
+    return lambda *words: CliRunner().invoke(main, ["campaign", "out", *words], catch_exceptions=False)
+
+
+@pytest.mark.parametrize("part", ["probes", "samples", "sweeps/carry", "sweeps/mma-0"])
+def test_what_it_records_can_be_compared(campaign, part):
+    assert campaign("--samples", str(SAMPLES), "--only", part).exit_code == 0
+    assert len(paths := list(Path("out").rglob("*.ptxcap"))) > 5
+    assert not any(outcome.failure for path in paths for outcome in read_capture(path).outcomes)
+    result = CliRunner().invoke(main, ["compare", "out"], catch_exceptions=False)
+    assert result.stdout.endswith(f"{len(paths)} agree, 0 differ\n")
+
+
+def test_one_failure_does_not_lose_the_rest(campaign):
+    Path("mine").mkdir()
+    bodies = ["trap;", "L: bra L;", "// crash", "frob;", "", "st.global.u16 [%x], 0x3F80;"]
+    for number, body in enumerate(bodies):
+        case = {"ptx": f"{number}.ptx", "kernel": "k", "grid": [1], "block": [1], "args": [{"buffer": "x"}]}
+        case["expect"] = [{"buffer": "x", "as": "bfloat16"}]
+        Path(f"mine/{number}.json").write_text(json.dumps(case) if body else "{")
+        Path(f"mine/{number}.ptx").write_text(kernel_source(body, ["x"]))
+        np.savez(f"mine/{number}.npz", x=np.uint16([0]))
+    result = campaign("--cases", "mine", "--only", "cases")
+    assert (result.exit_code, result.stdout.splitlines()[-1]) == (1, "3 recorded, 3 failed")
+    outcomes = [read_capture(path).outcomes[0] for path in sorted(Path("out/cases/mine").iterdir())]
+    assert [outcome.failure for outcome in outcomes] == ["CUDA_ERROR_LAUNCH_FAILED", "timeout", None]
+    assert outcomes[2].changed["x"].tolist() == [1.0]
+
+
+def test_it_stops_in_time_and_resumes(campaign, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(COMMAND, "monotonic", iter([0, 1, 500, 501]).__next__)
+        result = campaign("--only", "probes/atomic")
+    assert result.exit_code == 1
+    assert result.stdout.endswith("1 recorded, 2 left for lack of time\n")
+    assert campaign("--only", "probes/atomic").stdout.endswith("1 kept from before, 2 recorded\n")
