@@ -1,0 +1,138 @@
+"""Triton kernels, compiled by the real Triton."""
+
+import inspect
+import os
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import ptxsim
+
+triton = pytest.importorskip("triton")
+tl = pytest.importorskip("triton.language")
+launch = pytest.importorskip("ptxsim.triton").launch
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("triton")))
+        patch.setenv("TRITON_DEFAULT_FP_FUSION", "1")  # Triton 3.9 warns if it is unset
+        yield
+
+
+@triton.jit
+def softmax(x, out, stride, n, BLOCK: tl.constexpr):
+    row, columns = tl.program_id(0), tl.arange(0, BLOCK)
+    values = tl.load(x + row * stride + columns, columns < n, other=float("-inf"))
+    powers = tl.exp(values - tl.max(values, 0))
+    tl.store(out + row * n + columns, powers / tl.sum(powers, 0), columns < n)
+
+
+@triton.jit
+def matmul(a, b, c, N, K, b_strides, TILE: tl.constexpr):
+    rows = tl.program_id(0) * TILE + tl.arange(0, TILE)[:, None]
+    columns = tl.program_id(1) * TILE + tl.arange(0, TILE)[None, :]
+    total = tl.zeros((TILE, TILE), tl.float32)
+    for start in range(0, K, 32):
+        k = start + tl.arange(0, 32)
+        left = tl.load(a + rows * K + k[None, :])
+        total += tl.dot(left, tl.load(b + k[:, None] * b_strides[0] + columns * b_strides[1]))
+    tl.store(c + rows * N + columns, total)
+
+
+@triton.jit
+def scale(x, out, factor, BLOCK: tl.constexpr = 512):
+    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    values = tl.load(x + index)
+    tl.store(out + index, values * factor)
+
+
+def test_softmax_of_a_slice(mode):
+    x, out = np.random.default_rng(0).normal(size=(5, 120)).astype("f4")[:, :100], np.zeros((5, 100), "f4")
+    report = launch(softmax, (5,), x, out, 120, n=100, BLOCK=128, device=ptxsim.Device(mode=mode, check=True))
+    powers = np.exp(x.astype("f8"))
+    np.testing.assert_allclose(out, powers / powers.sum(1, keepdims=True), rtol=1e-5)
+    assert not report.findings
+
+
+@pytest.mark.parametrize("gpu", ["t4", "a100", "h100"])
+def test_matmul_with_a_transposed_operand(gpu):
+    random = np.random.default_rng(0)
+    a, b = random.integers(-4, 5, (128, 96)).astype("f2"), random.integers(-4, 5, (64, 96)).astype("f2").T
+    c = np.zeros((128, 64), "f4")
+
+    def grid(meta):
+        return 128 // meta["TILE"], meta["N"] // meta["TILE"]
+
+    launch(matmul, grid, a, b, c, 64, 96, (1, 96), TILE=64, num_stages=2, device=ptxsim.Device(gpu))
+    np.testing.assert_array_equal(c, a.astype("f4") @ b.astype("f4"))
+    assert "DISABLE_MMA_V3" not in os.environ
+
+
+def test_a_finding_names_the_python_line_and_argument():
+    with pytest.raises(ptxsim.LaunchError) as caught:
+        launch(scale, (1,), np.ones(500, "f4"), np.zeros(512, "f4"), 2.0)
+    lines, first = inspect.getsourcelines(scale.fn)
+    line = first + next(number for number, text in enumerate(lines) if "tl.load" in text)
+    (finding,) = caught.value.report.findings
+    assert (finding.kind, finding.details["buffer"]) == ("out-of-bounds", "x")
+    assert finding.details["source"].endswith(f"test_triton.py:{line}")
+    assert f"test_triton.py:{line}" in finding.message
+
+
+class Tensor:
+    """What ptxsim uses of a PyTorch tensor."""
+
+    def __init__(self, array, device="cpu"):
+        self.array, self.shape, self.dtype, self.device = array, array.shape, f"torch.{array.dtype}", device
+
+    def data_ptr(self):
+        return self.array.ctypes.data
+
+    def stride(self):
+        return [stride // self.array.itemsize for stride in self.array.strides]
+
+
+def test_tensors_bfloat16_and_device_arrays():
+    device, x = ptxsim.Device(), (np.arange(512) % 64).astype(ml_dtypes.bfloat16)
+    middle, out = device.array(np.zeros_like(x)), np.zeros_like(x)
+    launch(scale, (1,), x, middle, np.float32(0.5), device=device)
+    launch(scale, (1,), middle, Tensor(out), 8.0, device=device)
+    np.testing.assert_array_equal(out.astype("f4"), np.arange(512) % 64 * 4)
+
+
+def test_overlapping_arrays_keep_their_offset():
+    data = np.zeros(1028, "f4")
+    data[1:513] = np.arange(512)
+    launch(scale, (1,), data[1:], data[516:], 2.0)
+    np.testing.assert_array_equal(data[516:], np.arange(512) * 2)
+
+
+def test_heuristics_and_the_first_configuration_apply():
+    configs = [triton.Config({"BLOCK": 64}, num_warps=2), triton.Config({"BLOCK": 128})]
+    tuned = triton.autotune(configs, key=[])(triton.heuristics({"factor": lambda a: a["BLOCK"] / 16})(scale))
+    out = np.zeros(128, "f4")
+    launch(tuned, (1,), np.ones(128, "f4"), out)
+    assert out.tolist() == [4] * 64 + [0] * 64
+
+
+X = np.zeros(512, "f4")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        ((print, (1,)), {}, "needs a @triton.jit kernel"),
+        ((scale, (1,), X, X), {}, r"scale\(\) missing 1 required"),
+        ((scale, (1,), X, X, 2.0), {"BLOCK": 100}, "power of 2"),
+        ((scale, (1,), X, X, 2.0), {"warps": 1}, "warps was specified but unrecognised"),
+        ((scale, (1,), X[::-1], X, 2.0), {}, "not negative"),
+        ((scale, (1,), X.astype("c8"), X, 2.0), {}, "complex64"),
+        ((scale, (1,), Tensor(X, "cuda:0"), X, 2.0), {}, "must be on the CPU"),
+    ],
+)
+def test_bad_input_is_an_error(arguments, options, message):
+    with pytest.raises(ptxsim.Error, match=message):
+        launch(*arguments, **options)
