@@ -13,8 +13,9 @@ from ptxsim.errors import Error
 def new_archive(path: Path, compression: int = ZIP_STORED) -> Iterator[ZipFile]:
     try:
         with TemporaryDirectory(dir=path.parent) as folder:
-            with ZipFile(Path(folder, path.name), "w", compression) as archive:
+            unfinished = Path(folder, "unfinished")
+            with ZipFile(unfinished, "w", compression) as archive:
                 yield archive
-            Path(folder, path.name).replace(path)
+            unfinished.replace(path)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None

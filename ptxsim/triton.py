@@ -73,7 +73,7 @@ def launch(kernel: Any, grid: Grid, /, *args: Any, device: Device | None = None,
 
 
 def _with_true_lines(ptx: str) -> str:
-    """LLVM numbers the lines of inline assembly, such as Triton's loads, as if they were Python's next lines."""
+    """LLVM numbers the lines of inline assembly, such as Triton's loads, as the next lines of Python."""
     return _INLINE_ASSEMBLY.sub(lambda block: re.sub(r"\.loc\s.*", "", block[0]), ptx)
 
 

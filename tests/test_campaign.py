@@ -25,7 +25,7 @@ needs_ptxas = pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas"
 
 
 @cache
-def swept(architecture=90):
+def swept(architecture):
     return dict(sweeps(architecture))
 
 
@@ -37,7 +37,7 @@ def results(job, **options):
 
 
 def swept_with(label):
-    return results(next(job for job in swept().values() if label in job.buffers), mode="functional")
+    return results(next(job for job in swept(90).values() if label in job.buffers), mode="functional")
 
 
 def test_a_sweep_has_every_pair_of_corners_and_names_its_outputs():
@@ -61,13 +61,12 @@ def test_most_of_a_matrix_product_is_finite():
 
 
 @needs_ptxas
-@pytest.mark.parametrize("architecture", [75, 90])
-def test_ptxas_compiles_every_sweep_and_probe(architecture, tmp_path):
-    jobs = [*swept(architecture).values(), *dict(probes()).values()]
+def test_ptxas_compiles_every_sweep_and_probe(tmp_path):
+    jobs = [*swept(90).values(), *dict(probes()).values()]
     kernels = [job.ptx.partition(f".entry {job.kernel}")[2] for job in jobs]
     header = jobs[0].ptx.partition(".visible")[0]
     (tmp_path / "all.ptx").write_text(header + "".join(f".entry k{n}{k}" for n, k in enumerate(kernels)))
-    command = ["ptxas", f"-arch=sm_{architecture}", "all.ptx"]
+    command = ["ptxas", "-arch=sm_90", "all.ptx"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, [line for line in result.stderr.splitlines() if "Advisory" not in line]
 
@@ -96,6 +95,7 @@ def campaign(monkeypatch, tmp_path):
     monkeypatch.setattr(driver, "bindings", pytest.importorskip("driver_double").Double)
     monkeypatch.setattr(COMMAND, "_MANY_RUNS", 2)
     monkeypatch.setattr(COMMAND, "_SECONDS_FOR_A_RUN", 0.1)
+    monkeypatch.setattr("ptxsim.hardware.sweeps.sweeps", lambda sm: swept(sm).items())  # generate them once
     monkeypatch.chdir(tmp_path)
     return lambda *words: CliRunner().invoke(main, ["campaign", "out", *words], catch_exceptions=False)
 

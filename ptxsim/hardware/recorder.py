@@ -78,6 +78,8 @@ def _serve(pipe: Connection, bindings: Callable[[], Any]) -> None:
                 pipe.send(gpu.record(*pipe.recv()))
         except Error as error:
             pipe.send(error)
+        except RuntimeError as error:  # the bindings found no such function
+            pipe.send(Error(f"the driver is too old for this cuda-bindings: {error}"))
 
 
 def _die_with_parent() -> None:
