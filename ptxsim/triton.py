@@ -126,6 +126,8 @@ def _for_triton(value: Any, pointers: list[_Pointer]) -> Any:
     if isinstance(value, tuple):
         items = [_for_triton(item, pointers) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    if hasattr(value, "block_shape"):
+        raise Error("tensor descriptors are not supported as arguments")
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, DeviceArray):
@@ -177,8 +179,6 @@ def _parameters(name: str, type_: Any, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(type_, tuple):
         for index, pair in enumerate(zip(type_, value, strict=True)):
             yield from _parameters(f"{name}.{index}", *pair)
-    elif type_.startswith("tensordesc"):
-        raise Error(f"{name}: tensor descriptors are not supported")
     elif type_ in _FLOATS:
         yield name, _FLOATS[type_](value)
     elif type_ != "constexpr":

@@ -2,7 +2,10 @@
 
 import inspect
 import multiprocessing
+import os
 import shlex
+import subprocess
+import sys
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -133,6 +136,27 @@ def test_an_error_leaves_the_old_capture(body, options, message):
     assert result.exit_code == 2
     assert message in result.stderr
     assert Path("k.ptxcap").read_text() == "old"
+
+
+ABANDONING = """
+import os, threading, driver_double
+from ptxsim.cli import main
+from ptxsim.hardware import driver, recorder
+driver.bindings, record = driver_double.Double, recorder.Recorder.record
+recorder.Recorder.record = lambda *given: (threading.Timer(0.5, os._exit, [9]).start(), record(*given))
+main("record k.ptx --grid 1 --block 1 --timeout 100".split())
+"""
+
+
+def test_the_driver_does_not_outlive_a_killed_command():
+    """The driver's process inherits the pipes, so they close only when it has ended too."""
+    Path("k.ptx").write_text(kernel_source("L: bra L;"))
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    result = subprocess.run(
+        [sys.executable, "-c", ABANDONING], capture_output=True, env=environment, timeout=60
+    )
+    assert result.returncode == 9
+    assert os.listdir() == ["k.ptx"]
 
 
 def test_with_no_gpu_it_says_so_in_one_line(monkeypatch):

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -128,6 +129,8 @@ X = np.zeros(512, "f4")
         ((scale, (1,), X, X), {}, r"scale\(\) missing 1 required"),
         ((scale, (1,), X, X, 2.0), {"BLOCK": 100}, "power of 2"),
         ((scale, (1,), X, X, 2.0), {"warps": 1}, "warps was specified but unrecognised"),
+        ((scale, (1,), SimpleNamespace(block_shape=[32]), X, 2.0), {}, "tensor descriptors"),
+        ((scale, (1,), X, X, 2.0), {"num_ctas": 2}, "cluster"),
         ((scale, (1,), X[::-1], X, 2.0), {}, "not negative"),
         ((scale, (1,), X.astype("c8"), X, 2.0), {}, "complex64"),
         ((scale, (1,), Tensor(X, "cuda:0"), X, 2.0), {}, "must be on the CPU"),
