@@ -95,6 +95,11 @@ STORE = "st.global.f32 [%x], %f1;"
         (THROUGH_SHARED + STORE, 1, ["approximate"]),
         (f"{THROUGH_SHARED} st.global.f32 [%x], 0f3F800000;", 1, []),
         ("red.global.add.f32 [%x], 0f3F800000;", 2, ["atomic-order"]),
+        (
+            "atom.global.add.u32 %r0, [turn], 1; setp.eq.u32 %p0, %r0, 0; @%p0 bra L; ret; L: st.global.u32 [%x], %b;",
+            2,
+            ["atomic-order"],
+        ),
         ("red.global.add.u32 [%x], 1;", 2, []),
         ("st.global.u32 [%x], %b;", 2, ["race"]),
         (f"ld.shared.f32 %f1, [s]; {STORE}", 1, ["uninitialised"]),
@@ -103,7 +108,7 @@ STORE = "st.global.f32 [%x], %f1;"
     ],
 )
 def test_the_likely_cause_is_named(body, grid, kinds):
-    capture(body, np.float32([0.5]), [77], grid=grid, preamble=".shared .f32 s;")
+    capture(body, np.float32([0.5]), [77], grid=grid, preamble=".shared .f32 s; .global .u32 turn;")
     assert [cause["kind"] for cause in compared()["buffers"][0]["causes"]] == kinds
 
 

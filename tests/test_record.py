@@ -4,6 +4,7 @@ import inspect
 import multiprocessing
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -99,6 +100,15 @@ def test_ptx_that_ptxsim_cannot_run_is_recorded(line):
     capture = read_capture(Path("k.ptxcap"))
     assert line in capture.job.ptx
     assert capture.outcomes[0].changed["x"][0] == 9
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_a_cu_file_is_compiled_for_the_gpu():
+    Path("k.cu").write_text("__global__ void twice(int *x) { *x *= 2; }")
+    assert record("k.cu --kernel twice --grid 1 --block 1 --arg x=s32:21 --gpu t4").exit_code == 0
+    capture = read_capture(Path("k.ptxcap"))
+    assert ".target sm_90" in capture.job.ptx
+    assert capture.outcomes[0].changed["x"].tolist() == [42]
 
 
 def test_structs_and_empty_buffers_are_passed():

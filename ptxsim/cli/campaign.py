@@ -17,8 +17,7 @@ from ptxsim.cli.launching import LaunchOptions
 from ptxsim.cli.record import job_of, summary
 from ptxsim.cli.run import run
 from ptxsim.errors import Error
-from ptxsim.hardware.capture import Job
-from ptxsim.hardware.capture_file import SUFFIX, write_capture
+from ptxsim.hardware.capture import SUFFIX, Job
 
 _MANY_RUNS, _FEW_RUNS = 1000, 3
 _SECONDS_FOR_A_RUN, _SECONDS_FOR_A_JOB = 2, 45
@@ -44,6 +43,7 @@ def campaign(output: Path, samples: Path | None, cases: tuple[Path, ...], only: 
 
     Captures that are there already are kept, so running it again finishes what is left.
     """
+    from ptxsim.hardware.capture_file import write_capture
     from ptxsim.hardware.recorder import Recorder
 
     deadline, counts = monotonic() + seconds, Counter[str]()
@@ -81,7 +81,7 @@ def _entries(architecture: int, samples: Path | None, cases: tuple[Path, ...], o
 
     entries = generated("probes/", probes(), _MANY_RUNS)
     for path in sorted(samples.glob("*.ptx")) if samples else []:
-        entries.append(_Entry(f"samples/{path.stem}", partial(_sample, path), _MANY_RUNS))
+        entries.append(_Entry(f"samples/{path.stem}", partial(_sample, path, architecture), _MANY_RUNS))
     entries += generated("sweeps/", sweeps(architecture), 1)
     for folder in cases:
         for path in find_cases(folder):
@@ -94,7 +94,7 @@ def _given(job: Job) -> Job:
     return job
 
 
-def _sample(path: Path) -> Job:
+def _sample(path: Path, architecture: int) -> Job:
     line = re.search(r"//\s*ptxsim run \S+ (.*)", path.read_text(encoding="utf-8", errors="replace"))
     if not line:
         raise Error(f"{path} has no comment with a `ptxsim run` line")
@@ -102,4 +102,6 @@ def _sample(path: Path) -> Job:
         given = run.make_context("run", [str(path), *shlex.split(line[1])]).params
     except (click.ClickException, ValueError) as error:
         raise Error(f"{path}: its `ptxsim run` line is wrong: {error}") from None
-    return job_of(LaunchOptions(**{field.name: given[field.name] for field in fields(LaunchOptions)}))
+    return job_of(
+        LaunchOptions(**{field.name: given[field.name] for field in fields(LaunchOptions)}), architecture
+    )

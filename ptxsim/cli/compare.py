@@ -12,7 +12,7 @@ import click
 from ptxsim.cli import options
 from ptxsim.device import MODES, Device
 from ptxsim.errors import Error
-from ptxsim.hardware.capture_file import SUFFIX, read_capture
+from ptxsim.hardware.capture import SUFFIX
 from ptxsim.report.json import _strict
 from ptxsim.settings import load_settings
 
@@ -48,6 +48,7 @@ def compare(
 ) -> None:
     """Replay captures, or folders of them, and show where the simulator and the GPU differ."""
     from ptxsim.hardware import comparison
+    from ptxsim.hardware.capture_file import read_capture
     from ptxsim.hardware.differences import Tolerance
     from ptxsim.report.comparison import comparison_fields, print_comparison
 

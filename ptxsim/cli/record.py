@@ -10,16 +10,16 @@ import numpy as np
 
 from ptxsim.arguments import _encode, check_count
 from ptxsim.cli import options
-from ptxsim.cli.launching import LaunchOptions, _chosen_kernel, _default_arguments, _labels, launch_options
+from ptxsim.cli.launching import LaunchOptions, _default_arguments, _labels, _only_kernel, launch_options
 from ptxsim.cli.values import parse_argument
 from ptxsim.errors import Error, PtxError
 from ptxsim.functional.memory import DeviceMemory
-from ptxsim.hardware.capture import Capture, Job, check_room
-from ptxsim.hardware.capture_file import SUFFIX, write_capture
+from ptxsim.hardware.capture import SUFFIX, Capture, Job, check_room
 from ptxsim.occupancy import as_shape
-from ptxsim.ptx.parse import MAX_BYTES, parse, parse_file
-from ptxsim.ptx.syntax import Module
+from ptxsim.ptx.parse import MAX_BYTES, parse
+from ptxsim.ptx.syntax import Function, Module
 from ptxsim.ptx.types import Array
+from ptxsim.toolchain.loading import load_modules
 
 _ENTRY = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)|(\.entry\s+[\w$%]+\s*(?:\([^()]*\))?)", re.DOTALL)
 
@@ -38,16 +38,16 @@ _ENTRY = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)|(\.entry\s+[\w$%]+\s*(?:\([^()]*
 )
 def record(given: LaunchOptions, output: Path | None, runs: int, timeout: int) -> None:
     """Run a kernel on a real GPU, and save a capture for `ptxsim compare`."""
+    from ptxsim.hardware.capture_file import write_capture
     from ptxsim.hardware.recorder import Recorder
 
-    job = job_of(given)
     output = output or Path(Path(given.file).stem + SUFFIX)
     if not output.parent.is_dir():
         raise Error(f"--output {output}: there is no folder {output.parent}")
     with Recorder() as recorder:
         if given.gpu != "h100" or given.assignments or given.check or given.warm or given.max_cycles:
             click.echo("The options that describe a simulation do not apply to a real GPU.", err=True)
-        capture = recorder.record(job, runs, timeout)
+        capture = recorder.record(job_of(given, recorder.gpu.architecture), runs, timeout)
     write_capture(output, capture)
     click.echo(f"{output}: {summary(capture)}")
     has_failed = any(outcome.failure for outcome in capture.outcomes)
@@ -66,7 +66,7 @@ def summary(capture: Capture) -> str:
     return ", ".join(parts + failures)
 
 
-def job_of(given: LaunchOptions) -> Job:
+def job_of(given: LaunchOptions, architecture: int) -> Job:
     """Nothing is decoded, so the kernel may use what ptxsim does not support."""
     grid, block, cluster = (
         as_shape(what, options.shape(f"--{what}", getattr(given, what)))
@@ -74,8 +74,7 @@ def job_of(given: LaunchOptions) -> Job:
     )
     if not 0 <= given.shared < 1 << 31:
         raise Error(f"--shared cannot be {given.shared}")
-    ptx, tree = _read(given.file, needs_bodies=not given.arguments)
-    function = _chosen_kernel(tree, given.kernel)
+    ptx, tree, function = _read(given, architecture)
     texts = given.arguments or _default_arguments(tree, function, prod(grid) * prod(block))
     check_count(function, len(texts))
     arguments: list[str | bytes] = []
@@ -98,19 +97,26 @@ def job_of(given: LaunchOptions) -> Job:
     return Job(ptx, function.name, grid, block, arguments, buffers, given.shared, cluster)
 
 
-def _read(path: str, needs_bodies: bool) -> tuple[str, Module]:
+def _read(given: LaunchOptions, architecture: int) -> tuple[str, Module, Function]:
     """Of PTX whose syntax is new to ptxsim, the kernels' signatures are enough."""
+    path = Path(given.file)
     try:
-        tree = parse_file(path)
+        trees, text = load_modules(given.file, architecture, given.kernel), None
     except PtxError:
-        if needs_bodies or not Path(path).is_file() or Path(path).stat().st_size > MAX_BYTES:
+        if (
+            not given.arguments
+            or path.suffix == ".cu"
+            or not path.is_file()
+            or path.stat().st_size > MAX_BYTES
+        ):
             raise
         try:
-            text = Path(path).read_text(encoding="utf-8-sig", errors="replace").rstrip("\0")
+            text = path.read_text(encoding="utf-8-sig", errors="replace").rstrip("\0")
         except OSError as error:
             raise Error(f"{path}: {error.strerror}") from None
         if "\0" in text or not (entries := [entry for entry in _ENTRY.findall(text) if entry]):
             raise
         header = ".version 9.0\n.target sm_90\n.address_size 64\n"
-        return text, parse(header + "".join(f"{entry} {{ ret; }}\n" for entry in entries), path)
-    return tree.text + "\n", tree
+        trees = [parse(header + "".join(f"{entry} {{ ret; }}\n" for entry in entries), given.file)]
+    tree, function = _only_kernel(given.file, trees, given.kernel)
+    return text or f"{tree.text}\n", tree, function

@@ -1,10 +1,9 @@
 """ptxsim run"""
 
 import sys
-from functools import partial
 from math import prod
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import click
 import numpy as np
@@ -13,7 +12,7 @@ from ptxsim.archives import new_archive
 from ptxsim.cli import options
 from ptxsim.cli.compare import tolerance_options
 from ptxsim.cli.launching import LaunchOptions, PreparedLaunch, launch_options
-from ptxsim.device import MODES, Kernel
+from ptxsim.device import MODES
 from ptxsim.errors import Error
 from ptxsim.ptx.types import Array
 from ptxsim.report.json import run_json
@@ -58,10 +57,9 @@ def run(
         from ptxsim.report.comparison import expectations_json, print_expectations
 
         expected = read_expected(expect, launch)
-    launch._kernel = cast(Kernel, partial(launch._kernel, watch=watch))
     launch.mention_default_arguments()
     with progress_bar(prod(launch.grid)) as progress:
-        report, changes = launch.run(progress)
+        report, changes = launch.run(progress, watch)
     results = {change.name: change.after for change in changes or []}
     differences = []
     if expect and changes is not None:

@@ -8,6 +8,7 @@ from ptxsim.errors import Error
 from ptxsim.functional.launch import Shape
 from ptxsim.ptx.types import TYPES, Array, DType
 
+SUFFIX = ".ptxcap"
 MAX_BYTES = 1 << 30  # of all the inputs and outputs of a capture
 MAX_OUTCOMES = 10_000
 TIMEOUT = "timeout"

@@ -29,7 +29,6 @@ from ptxsim.hardware.capture import (
 from ptxsim.occupancy import as_shape
 from ptxsim.ptx.types import Array, DType
 
-SUFFIX = ".ptxcap"
 _FORMAT, _VERSION = "ptxsim capture", 1
 _MAX_TEXT_BYTES = 64 << 20
 

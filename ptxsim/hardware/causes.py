@@ -46,6 +46,11 @@ def explain(differences: Iterable[Difference], rerun: Rerun) -> None:
                 element.writer = launch.identify(*writer) | {"code": code}
         sources = flow.sources(writers.ops[found.name])
         found.causes += [*_from_findings(findings, sources), *_from_instructions(sources, found)]
+        if not found.causes and sources and flow.lock:
+            line, name = flow.lock.instruction.line, flow.lock.instruction.name
+            found.causes.append(
+                Cause("atomic-order", f"line {line}: {name} may decide which thread goes first")
+            )
 
 
 def _bytes_of(element: Element) -> range:
@@ -59,7 +64,10 @@ class _DataFlow:
     def __init__(self, program: Program) -> None:
         self._writing: dict[int, list[Op]] = defaultdict(list)
         self._storing: dict[str, list[Op]] = defaultdict(list)
+        self.lock: Op | None = None  # an atomic that may act through a branch
         for op in (op for block in program.blocks for op in block.ops):
+            if isinstance(op, Atomic) and op.is_wanted:
+                self.lock = self.lock or op
             for register in op.writes:
                 self._writing[register].append(op)
             if isinstance(op, Store | Atomic) and op.space in _PRIVATE_SPACES:
