@@ -139,6 +139,17 @@ def test_what_is_not_a_cuda_program_is_refused(program, message):
     assert message in result.stderr
 
 
+def test_a_program_that_needs_the_driver_is_refused(tmp_path):
+    (source := tmp_path / "empty.c").write_text("int main() {}")
+    subprocess.run(
+        ["cc", "-shared", "-Wl,-soname,libcuda.so.1", source, "-o", tmp_path / "lib.so"], check=True
+    )
+    subprocess.run(
+        ["cc", source, "-Wl,--no-as-needed", tmp_path / "lib.so", "-o", tmp_path / "a"], check=True
+    )
+    assert "needs libcuda.so.1" in execute(tmp_path / "a").stderr
+
+
 def test_a_crash_is_reported_as_a_shell_would(scenarios):
     result = execute(scenarios, "crash")
     assert result.returncode == 128 + signal.SIGSEGV

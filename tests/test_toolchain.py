@@ -85,6 +85,7 @@ def test_run_builds_a_cu_file_and_cites_its_lines():
     result = ptxsim("run", KERNELS, "--kernel overrun --grid 1 --block 1")
     assert result.exit_code == 1
     assert "overrun(int*): grid 1" in result.stdout
+    assert "of overrun::table, " in result.stdout
     assert "kernels.cu:7)" in result.stdout
 
 
@@ -112,6 +113,7 @@ def test_a_cu_file_that_does_not_build_gets_the_compilers_message(tmp_path):
 
 def test_with_no_toolkit_a_cu_file_says_what_it_needs(monkeypatch):
     monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr("ptxsim.toolchain.compilers._nvcc_from_wheels", lambda: None)
     assert "needs nvcc" in ptxsim("info", KERNELS).stderr
 
 

@@ -24,7 +24,7 @@ from ptxsim.ptx.types import Array
 from ptxsim.report.terminal import BufferChange
 from ptxsim.results import Report
 from ptxsim.toolchain.loading import find_kernels, load_modules
-from ptxsim.toolchain.names import demangled, demangling_errors
+from ptxsim.toolchain.names import demangle_findings, demangled, demangling_errors
 
 _DEFAULT_ELEMENTS = 1 << 16
 _DEFAULT_ELEMENTS_PER_THREAD = 16
@@ -165,7 +165,9 @@ class PreparedLaunch:
                 self.grid, self._block, self._values, self._given.shared, self._cluster, progress=progress
             )
         except LaunchError as error:
+            demangle_findings(error.report)
             return error.report, None
+        demangle_findings(report)
         return report, [
             BufferChange(name, before, self._values[position].get())
             for name, (position, before) in self._buffers.items()

@@ -13,7 +13,7 @@ from ptxsim.report.json import run_json
 from ptxsim.report.progress import progress_bar
 from ptxsim.report.terminal import _cost_rows, _count, _finding_text
 from ptxsim.results import Report
-from ptxsim.toolchain.names import demangled, short_name
+from ptxsim.toolchain.names import demangle_findings, demangled, short_name
 
 _FINDINGS_SHOWN = 20
 _LONGEST_NAME = 100
@@ -38,17 +38,16 @@ class Journal:
     def launched(self, kernel: str, grid: Shape, block: Shape, report: Report, finished: bool) -> None:
         self.has_fault |= not finished
         self._add_cost(kernel, report)
+        demangle_findings(report)
         if self._keeps_launches:
             launch = {"kernel": demangled(kernel), "grid": grid, "block": block}
             self.launches.append(launch | json.loads(run_json(report)))
 
         places = [(kernel, finding.kind, finding.details.get("line")) for finding in report.findings]
         new = [f for f, place in zip(report.findings, places, strict=True) if place not in self.places]
-        shown = (
-            new[: max(_FINDINGS_SHOWN - len(self.places), 0)]
-            if finished
-            else report.findings[:1] + new[1:_FINDINGS_SHOWN]
-        )
+        shown = new[: max(_FINDINGS_SHOWN - len(self.places), 0)]
+        if not finished and not shown:
+            shown = report.findings[:1]  # a fault is always told
         self.places.update(places)
         if shown:
             shape = f"grid {_shape_text(grid)}, block {_shape_text(block)}"

@@ -16,10 +16,21 @@ from ptxsim.runtime.context import Listener
 from ptxsim.runtime.server import Server
 from ptxsim.runtime.stand_in import VERSIONS, stand_in
 from ptxsim.toolchain.binary import Binary, read_binary
-from ptxsim.toolchain.compilers import compiled, nvcc_command
+from ptxsim.toolchain.compilers import compiled, program_command
 from ptxsim.toolchain.fatbin import no_ptx, ptx_for
 
 _PR_SET_PDEATHSIG = 1
+_DRIVER_USERS = (
+    "libcuda.",
+    "libcublas",
+    "libcudnn",
+    "libcufft",
+    "libcurand",
+    "libcusolver",
+    "libcusparse",
+    "libnccl",
+    "libnpp",
+)
 _USE_SHARED_RUNTIME = (
     "Rebuild it with `nvcc -cudart shared`, or in CMake with -DCMAKE_CUDA_RUNTIME_LIBRARY=Shared"
 )
@@ -37,7 +48,7 @@ def run_program(
             return f"/proc/{os.getpid()}/fd/{stack.enter_context(path.open('rb')).fileno()}"
 
         if program.endswith(".cu"):
-            with compiled([*nvcc_command(program, architecture), "-cudart=shared"], program) as output:
+            with compiled(program_command(program, architecture), program) as output:
                 executable = held(output)
         else:
             executable = os.path.abspath(
@@ -64,6 +75,9 @@ def run_program(
 
 def _runtimes(program: str, binary: Binary, architecture: int) -> list[str]:
     """The versions of libcudart that a binary is linked with."""
+    for library in binary.libraries:
+        if library.startswith(_DRIVER_USERS):
+            raise Error(f"{program} needs {library}, and ptxsim stands in for the CUDA runtime alone")
     sonames = [name for name in binary.libraries if name.startswith("libcudart.so")]
     if binary.fatbins and not any(ptx_for(fatbin, architecture) for fatbin in binary.fatbins):
         raise no_ptx(program, architecture)

@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -34,12 +35,27 @@ def nvcc_command(source: str, architecture: int) -> list[str]:
     """How to compile a file to PTX for a GPU, with the lines of the source marked."""
     if not Path(source).is_file():
         raise Error(f"{source}: No such file")
-    if not (nvcc := shutil.which("nvcc")):
-        raise Error(f"building {source} needs nvcc, which is not on PATH; install the CUDA toolkit")
+    if not (nvcc := shutil.which("nvcc") or _nvcc_from_wheels()):
+        raise Error(f"building {source} needs nvcc: put it on PATH, or pip install 'ptxsim[nvcc]'")
     listing = subprocess.run([nvcc, "--list-gpu-arch"], capture_output=True, text=True).stdout
     oldest = min(map(int, re.findall(r"compute_(\d+)", listing)), default=architecture)
     target = f"compute_{max(architecture, oldest)}" + "a" * (architecture >= _WITH_OWN_FEATURES)
     return [nvcc, "-lineinfo", f"-gencode=arch={target},code={target}", os.path.abspath(source)]
+
+
+def program_command(source: str, architecture: int) -> list[str]:
+    """How to build a file into a program that uses the shared runtime."""
+    command = nvcc_command(source, architecture)
+    if command[0] != _nvcc_from_wheels():
+        return [*command, "-cudart=shared"]
+    libraries = Path(command[0]).parents[1] / "lib"  # which lacks the link named libcudart.so
+    return [*command, "-cudart=none", f"-L{libraries}", "-l:libcudart.so.13"]
+
+
+def _nvcc_from_wheels() -> str | None:
+    return shutil.which(
+        "nvcc", path=os.pathsep.join(f"{folder}/nvidia/cu13/bin" for folder in sys.path if folder)
+    )
 
 
 def _run(command: list[str], folder: str) -> tuple[int, str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from ptxsim.errors import Error
+from ptxsim.results import Report
 
 _MANGLED = re.compile(r"\b_Z\w+")
 _ANONYMOUS = "(anonymous namespace)::"
@@ -23,8 +24,15 @@ def demangling_errors() -> Iterator[None]:
         raise Error(demangled(str(error))) from None
 
 
+def demangle_findings(report: Report) -> None:
+    """Name variables as C++ does in each headline. The lines below it quote the PTX, so they stay."""
+    for finding in report.findings:
+        headline, newline, story = finding.message.partition("\n")
+        finding.message = _MANGLED.sub(lambda match: short_name(match[0]), headline) + newline + story
+
+
 def short_name(name: str) -> str:
-    """A kernel's C++ name with no template arguments or parameters."""
+    """A C++ name with no template arguments or parameters."""
     name = demangled(name)
     while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)", "", name)) != name:
         name = shorter

@@ -4,4 +4,4 @@ template __global__ void scale(int*, int);
 template __global__ void scale(float*, float);
 }
 
-__global__ void overrun(int* values) { values[-1] = 0; }
+__global__ void overrun(int* values) { static int table[4]; table[*values + 4] = 1; *values = table[0]; }

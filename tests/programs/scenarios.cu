@@ -167,14 +167,14 @@ void streams() {
 void cooperation() {
     int* values = managed(128);
     void* arguments[] = {&values};
-    OK(cudaLaunchCooperativeKernel(rotate, 4, 32, arguments));
+    OK(cudaLaunchCooperativeKernel((void*)rotate, 4, 32, arguments));
     cudaLaunchAttribute attributes[2] = {{cudaLaunchAttributePriority}, {cudaLaunchAttributeCooperative}};
     attributes[1].val.cooperative = 1;
     cudaLaunchConfig_t configuration = {4, 32, 0, 0, attributes, 2};
     OK(cudaLaunchKernelEx(&configuration, rotate, values));
     OK(cudaDeviceSynchronize());
     for (int i = 0; i < 128; i++) CHECK(values[i] == (i + 64) % 128);
-    CHECK(cudaLaunchCooperativeKernel(rotate, 100000, 32, arguments) == cudaErrorCooperativeLaunchTooLarge);
+    CHECK(cudaLaunchCooperativeKernel((void*)rotate, 100000, 32, arguments) == cudaErrorCooperativeLaunchTooLarge);
 }
 
 void printing() {
