@@ -159,10 +159,15 @@ class PreparedLaunch:
         self, progress: Callable[[int, int], None] | None = None, watch: Sequence[str] = ()
     ) -> tuple[Report, list[BufferChange] | None]:
         """The report, and every buffer before and after; None if the launch did not finish."""
-        kernel = partial(self._kernel, watch=watch) if watch else self._kernel
         try:
-            report = kernel(
-                self.grid, self._block, self._values, self._given.shared, self._cluster, progress=progress
+            report = self._kernel(
+                self.grid,
+                self._block,
+                self._values,
+                self._given.shared,
+                self._cluster,
+                progress=progress,
+                watch=watch,
             )
         except LaunchError as error:
             demangle_findings(error.report)
