@@ -13,7 +13,7 @@ from ptxsim.cli.fan_out import fan_out, jobs_option, runs_option
 from ptxsim.cli.launching import LaunchOptions, PreparedLaunch, launch_options
 from ptxsim.ptx.types import Array
 from ptxsim.report.outcomes import OUTCOMES_SHOWN, Difference, Outcome, outcomes_json, print_outcomes
-from ptxsim.report.tally import tally
+from ptxsim.report.progress import tally
 from ptxsim.report.terminal import BufferChange
 from ptxsim.results import Finding
 

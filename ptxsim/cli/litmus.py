@@ -15,7 +15,7 @@ from ptxsim.litmus.run import Ending, LoadedTest
 from ptxsim.litmus.syntax import Unsupported
 from ptxsim.litmus.translate import Translation, translate
 from ptxsim.report.litmus import print_litmus
-from ptxsim.report.tally import tally
+from ptxsim.report.progress import tally
 from ptxsim.settings import load_settings
 
 

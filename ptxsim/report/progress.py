@@ -1,40 +1,75 @@
-"""The progress of a long run, on stderr."""
+"""The progress of long work, on stderr."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _SECONDS_BEFORE_SHOWING = 1.0
 _SECONDS_BETWEEN_LOG_LINES = 5.0
 
 
+class _Meter:
+    """A bar on a terminal, and plain lines elsewhere. Work that ends quickly shows nothing."""
+
+    def __init__(self, total: int, noun: str) -> None:
+        self._total = total
+        self._noun = noun
+        self._console = Console(stderr=True)
+        self._bar: Progress | None = None
+        self._due = monotonic() + _SECONDS_BEFORE_SHOWING
+
+    def show(self, done: int, detail: str = "") -> None:
+        if monotonic() < self._due:
+            return
+        text = f"{done:,} of {self._total:,} {self._noun}{detail}"
+        if self._console.is_terminal:
+            bar = self._bar or self._start_bar()
+            bar.update(bar.task_ids[0], completed=done, description=text)
+        else:
+            self._console.out(f"running: {text}")
+            self._due = monotonic() + _SECONDS_BETWEEN_LOG_LINES
+
+    def _start_bar(self) -> Progress:
+        from rich.progress import Progress  # slow to import, and a short run never needs it
+
+        self._bar = Progress(console=self._console, transient=True)
+        self._bar.add_task("", total=self._total)
+        self._bar.start()
+        return self._bar
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+
+
 @contextmanager
 def progress_bar(blocks: int) -> Iterator[Callable[[int, int], None]]:
-    """Yield a kernel's `progress` callback. Where stderr is not a terminal it writes plain lines."""
-    console = Console(stderr=True)
-    counts = TextColumn("blocks, {task.fields[instructions]:,} warp instructions")
-    bar = Progress(
-        BarColumn(), MofNCompleteColumn(), counts, TimeElapsedColumn(), console=console, transient=True
-    )
-    task = bar.add_task("", total=blocks, instructions=0)
-    due = monotonic() + _SECONDS_BEFORE_SHOWING
+    """Yield a kernel's `progress` callback."""
+    with closing(_Meter(blocks, "blocks")) as meter:
+        yield lambda done, instructions: meter.show(done, f", {instructions:,} warp instructions")
 
-    def update(done: int, instructions: int) -> None:
-        nonlocal due
-        bar.update(task, completed=done, instructions=instructions)
-        if monotonic() < due:
-            return
-        if console.is_terminal:
-            bar.start()
-        else:
-            console.out(f"running: {done:,} of {blocks:,} blocks, {instructions:,} warp instructions")
-            due = monotonic() + _SECONDS_BETWEEN_LOG_LINES
+
+@contextmanager
+def tally(total: int, noun: str = "runs") -> Iterator[Callable[[], None]]:
+    """Yield a function to call after each run. On Ctrl-C, say how many were done."""
+    done = 0
+
+    def count() -> None:
+        nonlocal done
+        done += 1
+        meter.show(done)
 
     try:
-        yield update
-    finally:
-        if console.is_terminal:
-            bar.stop()
+        with closing(_Meter(total, noun)) as meter:
+            yield count
+    except KeyboardInterrupt as interrupt:
+        interrupt.__notes__ = [f"stopped after {done:,} of {total:,} {noun}"]
+        raise

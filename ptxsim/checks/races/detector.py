@@ -24,6 +24,7 @@ from ptxsim.functional.port import Arrivals
 from ptxsim.functional.spaces import Access
 from ptxsim.functional.special import RESERVED_REGION
 from ptxsim.functional.stack import aligned
+from ptxsim.functional.wave import Wave
 from ptxsim.ptx.types import Array
 from ptxsim.results import Finding
 
@@ -34,6 +35,7 @@ class RaceDetector(Observer):
         self._ledger = Ledger()
         self._sync = Synchronisation(self._ledger, launch.warps_per_block)
         self._histories: defaultdict[Buffer | str, History] = defaultdict(History)
+        self._waves: set[Wave] = set()
         self._numbers: dict[MemoryOp, int] = {}
         self._findings: dict[Hashable, Finding] = {}
         # One history serves the shared memory of all blocks, and one the local memory of all threads.
@@ -112,6 +114,7 @@ class RaceDetector(Observer):
             self._for_each_warp(batch, op, masks, actions[op.reason])
 
     def on_access(self, batch: Batch, op: MemoryOp, access: Access, words: Array | None) -> None:
+        self._waves.add(batch.wave)
         warps = self._warps_of(batch)
         piece = self._piece(batch, op, access, words, warps)
         if piece is None:
@@ -139,6 +142,14 @@ class RaceDetector(Observer):
             batch.wave.port.when_performed(op, access, masks, follow_up.performed)
         if history.is_due:
             self._examine(memory, history)
+            self._forget_finished_blocks(memory, history, batch.wave)
+
+    def _forget_finished_blocks(self, memory: Buffer | str, history: History, current: Wave) -> None:
+        self._waves = {wave for wave in self._waves if wave is current or wave.live.any()}
+        if isinstance(memory, str):
+            owners = 1 if memory == "shared" else self._launch.warps_per_block * WARP_SIZE
+            blocks = np.concatenate([wave.block_in for wave in self._waves])
+            history.keep_only(blocks, owners * self._strides[memory])
 
     def _piece(
         self, batch: Batch, op: MemoryOp, access: Access, words: Array | None, warps: Array

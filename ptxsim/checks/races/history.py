@@ -17,7 +17,7 @@ from ptxsim.ptx.types import Array
 LANE_BITS = 5  # an event is a step's number and a lane
 _LOT = 1 << 20
 _LOT_WHILE_ONLY_READ = 1 << 24
-_KEPT_OF_EACH_KIND = 8
+_KEPT_OF_EACH_KIND = 4
 _WIDEST_GRANULE = 8
 
 
@@ -126,6 +126,12 @@ class History:
                 is_kept[recent] |= (is_kind & (later_ones(is_kind) < _KEPT_OF_EACH_KIND))[recent]
         self._kept = [lot.pick(is_kept)]
         self.first_new_step = next_step
+
+    def keep_only(self, spans: Array, span_size: int) -> None:
+        """Forget all but the given spans of memory, which are numbered from its start."""
+        self._kept = [
+            kept.pick(np.isin(kept.cells * kept.granule // span_size, spans)) for kept in self._kept
+        ]
 
 
 def nearest(groups: Array, marked: Array, subjects: Array, *, later: bool = False) -> tuple[Array, Array]:

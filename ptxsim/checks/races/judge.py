@@ -41,17 +41,28 @@ class Judge:
     ) -> None:
         self._ledger, self._ops, self._lot = ledger, ops, lot
         self._base = base
-        self._warps = np.array(ledger.warps)
-        self._blocks = self._warps // warps_per_block
-        self._views = np.array(ledger.view_numbers)
-        self._epochs, self._warp_epochs = np.array([view[:2] for view in ledger.views]).T[:, self._views]
+        self._warps_per_block = warps_per_block
+        # These share the ledger's memory, so it cannot grow while a judge lives.
+        self._warps, op_numbers, self._views, self._view_epochs, self._view_warp_epochs = (
+            np.frombuffer(column, np.int64)
+            for column in (ledger.warps, ledger.ops, ledger.view_numbers, ledger.epochs, ledger.warp_epochs)
+        )
         self._steps = lot.events >> LANE_BITS
-        self.op_numbers = np.array(ledger.ops, np.int32)[self._steps]
+        self.op_numbers = op_numbers[self._steps]
         self.kinds = np.array([kind_of(op, space) for op in ops], np.int8)[self.op_numbers]
 
     def _of_ops(self, facts: Sequence[int], indices: Array) -> Array:
         of_each: Array = np.array(facts)[self.op_numbers[indices]]
         return of_each
+
+    def _blocks(self, steps: Array) -> Array:
+        return np.asarray(self._warps[steps] // self._warps_per_block)
+
+    def _epochs(self, steps: Array) -> Array:
+        return np.asarray(self._view_epochs[self._views[steps]])
+
+    def _warp_epochs(self, steps: Array) -> Array:
+        return np.asarray(self._view_warp_epochs[self._views[steps]])
 
     def _are(self, kind: type, indices: Array) -> Array:
         return self._of_ops([isinstance(op, kind) for op in self._ops], indices)
@@ -94,12 +105,12 @@ class Judge:
         a, b = self._effective_steps(earlier), self._steps[later]
         is_complete = a <= b
         a = np.minimum(a, b)
-        is_ordered: Array = (self._blocks[a] == self._blocks[b]) & (self._epochs[a] < self._epochs[b])
+        is_ordered: Array = (self._blocks(a) == self._blocks(b)) & (self._epochs(a) < self._epochs(b))
         rest = np.flatnonzero(~is_ordered)
         a, b, events = a[rest], b[rest], self._lot.events
         same_lane = (events[earlier[rest]] ^ events[later[rest]]) & _LANE == 0
         is_ordered[rest] = (self._warps[a] == self._warps[b]) & (
-            same_lane | (self._warp_epochs[a] < self._warp_epochs[b])
+            same_lane | (self._warp_epochs(a) < self._warp_epochs(b))
         )
         if any(map(is_non_coherent, self._ops)):
             is_ordered &= ~self._defies_order(earlier, later)
@@ -109,7 +120,7 @@ class Judge:
         strong = [op.ordering is not WEAK for op in self._ops]
         wide = [reach_of(op.ordering) == DEVICE for op in self._ops]
         sizes = [op.size for op in self._ops]
-        same_block = self._blocks[self._steps[earlier]] == self._blocks[self._steps[later]]
+        same_block = self._blocks(self._steps[earlier]) == self._blocks(self._steps[later])
         in_scope = same_block | (self._of_ops(wide, earlier) & self._of_ops(wide, later))
         same_size = self._of_ops(sizes, earlier) == self._of_ops(sizes, later)
         result: Array = self._of_ops(strong, earlier) & self._of_ops(strong, later) & in_scope & same_size
@@ -144,8 +155,8 @@ class Judge:
             steps,
             self._warps[steps],
             lanes,
-            self._blocks[steps],
-            self._epochs[steps],
+            self._blocks(steps),
+            self._epochs(steps),
         )
         pasts: dict[int, Past] = {}
         for index, (number, *question) in enumerate(
@@ -167,7 +178,7 @@ class Judge:
         lot = self._lot
         near = np.flatnonzero(np.isin(lot.cells, lot.cells[later[asked]]))
         steps = self._steps[near]
-        for owners in (self._warps[steps] * WARP_SIZE + (lot.events[near] & _LANE), self._blocks[steps]):
+        for owners in (self._warps[steps] * WARP_SIZE + (lot.events[near] & _LANE), self._blocks(steps)):
             order = np.lexsort((owners, lot.cells[near]))
             entries = near[order]
             groups = (

@@ -49,6 +49,7 @@ class Ledger:
         self._performed: dict[tuple[int, int | None], int] = {}  # by strong step and line, their order
         self.completion: dict[int, int] = {}  # for asynchronous steps, the step that waited for them
         self.views = [View(0, 0, (None,) * WARP_SIZE)]
+        self.epochs, self.warp_epochs = array("q", [0]), array("q", [0])  # those of the views, for NumPy
         self._current: dict[int, int] = {}
 
     @property
@@ -78,6 +79,8 @@ class Ledger:
     def update(self, warp: int, view: View) -> None:
         self._current[warp] = len(self.views)
         self.views.append(view)
+        self.epochs.append(view.epoch)
+        self.warp_epochs.append(view.warp_epoch)
 
 
 class Past:
