@@ -44,7 +44,7 @@ def passed(program: Program, values: Sequence[Any], memory: DeviceMemory) -> Ite
         block.is_constant = True
         for number, (parameter, value) in enumerate(given.items(), start=1):
             try:
-                data = _encode(parameter, value, addresses.get(parameter), memory)
+                data = encode_argument(parameter, value, addresses.get(parameter), memory)
             except Error as error:
                 raise Error(
                     f"argument {number} ({declared_type(parameter)} {parameter.name}): {error}"
@@ -94,7 +94,7 @@ def _map_host_arrays(
     return addresses
 
 
-def _encode(parameter: Variable, value: Any, address: int | None, memory: DeviceMemory) -> bytes:
+def encode_argument(parameter: Variable, value: Any, address: int | None, memory: DeviceMemory) -> bytes:
     if isinstance(value, DeviceArray):
         if memory.find(value.ptr >> REGION_BITS) is not value._buffer:
             raise Error("this array belongs to another device")

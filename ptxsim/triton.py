@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -31,7 +30,6 @@ __all__ = ["launch"]
 
 _ALIGNMENT = 16  # Triton compiles a variant for pointers that are multiples of this
 _WITHOUT_WGMMA = {"DISABLE_MMA_V3": "1"}  # part of the key of Triton's cache
-_INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 _FLOATS = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16, "fp32": np.float32, "fp64": np.float64}
 
 Grid = Sequence[int] | Callable[[Mapping[str, Any]], Sequence[int]]
@@ -61,7 +59,7 @@ def launch(kernel: Any, grid: Grid, /, *args: Any, device: Device | None = None,
     blocks = as_shape("grid", grid(given.arguments) if callable(grid) else grid)
 
     metadata = compiled.metadata
-    module = Module(device, parse(_with_true_lines(compiled.asm["ptx"]), f"{metadata.name}.ptx"))
+    module = Module(device, parse(compiled.asm["ptx"]), f"{metadata.name}.ptx")
     loaded = module.get_function(metadata.name)
     parameters = module._tree.kernel(metadata.name).parameters
     scratch = np.zeros(prod(blocks) * metadata.global_scratch_size, np.uint8)
@@ -70,11 +68,6 @@ def launch(kernel: Any, grid: Grid, /, *args: Any, device: Device | None = None,
         parameter.name = name  # decoding is over, and findings call a buffer after its parameter
     values = [value for _, value in arguments]
     return loaded(blocks, metadata.num_warps * WARP_SIZE, values, metadata.shared, metadata.num_ctas)
-
-
-def _with_true_lines(ptx: str) -> str:
-    """LLVM numbers the lines of inline assembly, such as Triton's loads, as the next lines of Python."""
-    return _INLINE_ASSEMBLY.sub(lambda block: re.sub(r"\.loc\s.*", "", block[0]), ptx)
 
 
 def _unwrapped(kernel: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -86,3 +86,8 @@ def test_forgotten_dynamic_shared_memory_is_named(mode):
     options = {"preamble": ".extern .shared .align 4 .b8 d[];", "mode": mode}
     assert "the launch gave it none" in fault_of("st.shared.u32 [d], 1;", **options).message
     assert not launch("st.shared.u32 [d], 1;", shared=4, **options).findings
+
+
+def test_lines_within_inline_assembly_do_not_count_as_source_lines():
+    body = ".loc 1 48 2\n// begin inline asm\nmov.u32 %r0, 0;\n.loc 1 49 2\ntrap;\n// end inline asm"
+    assert fault_of(body, preamble='.file 1 "softmax.py"').details["source"] == "softmax.py:48"

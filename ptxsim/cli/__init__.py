@@ -1,25 +1,30 @@
 """The command line: a thin layer over the Python API."""
 
 import sys
+from importlib import import_module
 from typing import Any
 
 import click
 
 import ptxsim
-from ptxsim.cli.campaign import campaign
-from ptxsim.cli.compare import compare
-from ptxsim.cli.exec import exec_
-from ptxsim.cli.explore import explore
-from ptxsim.cli.info import info
-from ptxsim.cli.litmus import litmus
-from ptxsim.cli.record import record
-from ptxsim.cli.run import run
 from ptxsim.timing.core import gpu
 
+_COMMANDS = ["run", "info", "exec", "explore", "litmus", "record", "compare", "campaign"]
 _BAD_INPUT, _INTERRUPTED = 2, 130
 
 
 class _Commands(click.Group):
+    """Each command lies in the module of its name, which is imported only to run it."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        members = vars(import_module(f"{__name__}.{cmd_name}")).values()
+        return next(member for member in members if isinstance(member, click.Command) and member.name == cmd_name)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -40,7 +45,6 @@ def _version() -> str:
 
 @click.group(
     cls=_Commands,
-    commands=[run, exec_, info, explore, litmus, record, compare, campaign],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(_version(), prog_name="ptxsim", message="%(prog)s %(version)s")

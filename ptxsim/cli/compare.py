@@ -13,7 +13,7 @@ from ptxsim.cli import options
 from ptxsim.device import MODES, Device
 from ptxsim.errors import Error
 from ptxsim.hardware.capture import SUFFIX
-from ptxsim.report.json import _strict
+from ptxsim.report.json import strict
 from ptxsim.settings import load_settings
 
 _DIFFERS, _BAD_INPUT = 1, 2
@@ -72,7 +72,7 @@ def compare(
 
     verdicts = [result.get("agrees") for result in results]
     if as_json:
-        click.echo(json.dumps(_strict(results), indent=2))
+        click.echo(json.dumps(strict(results), indent=2))
     elif len(results) > 1:
         agree, differ, failed = map(verdicts.count, (True, False, None))
         click.echo(

@@ -107,19 +107,21 @@ class PreparedLaunch:
         )
         device = self._make_device(seed=seed)
         trees = load_modules(given.file, device._machine.architecture, given.kernel)
-        self._tree, function = _only_kernel(given.file, trees, given.kernel)
+        self._tree, function = only_kernel(given.file, trees, given.kernel)
         self._function = function
         self._load(device)
         shape = f"grid {given.grid}, block {given.block}"
         self.title = f"{demangled(function.name)}: {shape} on {Path(given.gpu).stem}"
 
-        self.arguments = given.arguments or _default_arguments(
+        self.arguments = given.arguments or default_arguments(
             self._tree, function, prod(self.grid) * prod(self._block)
         )
         check_count(function, len(self.arguments))
         self._values: list[Any] = []
         self._buffers: dict[str, tuple[int, Array]] = {}  # its position, and what it holds at first
-        for position, (text, label) in enumerate(zip(self.arguments, _labels(function), strict=True)):
+        for position, (text, label) in enumerate(
+            zip(self.arguments, parameter_labels(function), strict=True)
+        ):
             name, value = parse_argument(text, position, device._memory.check_room)
             name, parameter = name or label, function.parameters[position]
             if not isinstance(value, np.ndarray):
@@ -179,11 +181,7 @@ class PreparedLaunch:
         ]
 
 
-def _chosen_kernel(tree: Module, name: str | None) -> Function:
-    return _only_kernel(tree.path, [tree], name)[1]
-
-
-def _only_kernel(file: str, trees: list[Module], name: str | None) -> tuple[Module, Function]:
+def only_kernel(file: str, trees: list[Module], name: str | None) -> tuple[Module, Function]:
     kernels = find_kernels(file, trees, name)
     if not kernels:
         raise Error(f"{file} has no kernel (.entry)")
@@ -194,17 +192,17 @@ def _only_kernel(file: str, trees: list[Module], name: str | None) -> tuple[Modu
     return kernels[0]
 
 
-def _labels(function: Function) -> list[str]:
+def parameter_labels(function: Function) -> list[str]:
     """What to call each parameter. Compilers repeat the kernel's name in it, which says nothing."""
     labels = [parameter.name.removeprefix(f"{function.name}_") for parameter in function.parameters]
     return [label if label.isidentifier() else f"param_{number}" for number, label in enumerate(labels)]
 
 
-def _default_arguments(tree: Module, function: Function, threads: int) -> tuple[str, ...]:
+def default_arguments(tree: Module, function: Function, threads: int) -> tuple[str, ...]:
     pointers = pointer_parameters(tree, function)
     elements = max(_DEFAULT_ELEMENTS, _DEFAULT_ELEMENTS_PER_THREAD * threads)
     texts = []
-    for label, parameter in zip(_labels(function), function.parameters, strict=True):
+    for label, parameter in zip(parameter_labels(function), function.parameters, strict=True):
         value = "0" if parameter.size == parameter.type.size else f"u8:zeros:{parameter.size}"
         if parameter in pointers:
             element = pointers[parameter]

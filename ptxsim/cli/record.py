@@ -8,9 +8,15 @@ from pathlib import Path
 import click
 import numpy as np
 
-from ptxsim.arguments import _encode, check_count
+from ptxsim.arguments import check_count, encode_argument
 from ptxsim.cli import options
-from ptxsim.cli.launching import LaunchOptions, _default_arguments, _labels, _only_kernel, launch_options
+from ptxsim.cli.launching import (
+    LaunchOptions,
+    default_arguments,
+    launch_options,
+    only_kernel,
+    parameter_labels,
+)
 from ptxsim.cli.values import parse_argument
 from ptxsim.errors import Error, PtxError
 from ptxsim.functional.memory import DeviceMemory
@@ -75,17 +81,17 @@ def job_of(given: LaunchOptions, architecture: int) -> Job:
     if not 0 <= given.shared < 1 << 31:
         raise Error(f"--shared cannot be {given.shared}")
     ptx, tree, function = _read(given, architecture)
-    texts = given.arguments or _default_arguments(tree, function, prod(grid) * prod(block))
+    texts = given.arguments or default_arguments(tree, function, prod(grid) * prod(block))
     check_count(function, len(texts))
     arguments: list[str | bytes] = []
     buffers: dict[str, Array] = {}
-    for position, (text, label) in enumerate(zip(texts, _labels(function), strict=True)):
+    for position, (text, label) in enumerate(zip(texts, parameter_labels(function), strict=True)):
         name, value = parse_argument(text, position, check_room)
         name, parameter = name or label, function.parameters[position]
         is_buffer = isinstance(value, np.ndarray) and parameter.size == parameter.type.size
         by_value = value.tobytes() if isinstance(value, np.ndarray) else value
         try:
-            data = _encode(parameter, by_value, 0 if is_buffer else None, DeviceMemory(0))
+            data = encode_argument(parameter, by_value, 0 if is_buffer else None, DeviceMemory(0))
         except Error as error:
             raise Error(f"--arg {text}: {error}") from None
         if is_buffer and name in buffers:
@@ -118,5 +124,5 @@ def _read(given: LaunchOptions, architecture: int) -> tuple[str, Module, Functio
             raise
         header = ".version 9.0\n.target sm_90\n.address_size 64\n"
         trees = [parse(header + "".join(f"{entry} {{ ret; }}\n" for entry in entries), given.file)]
-    tree, function = _only_kernel(given.file, trees, given.kernel)
+    tree, function = only_kernel(given.file, trees, given.kernel)
     return text or f"{tree.text}\n", tree, function

@@ -20,6 +20,8 @@ MAX_BYTES = 64 << 20
 MAX_NESTING = 200
 
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*+|/\*.*?(?:\*/|\Z)|"(?:\\[^\n]|[^"\\\n])*+"?', re.DOTALL)
+_INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?(?:// end inline asm|\Z)", re.DOTALL)
+_LOCATION_LINE = re.compile(r"^[ \t]*+\.loc[ \t][^\n;]*+$", re.MULTILINE)
 _STRING = re.compile(r'"(?:\\.|[^"\\\n])*+"?')
 _NESTING_STEP = bytes(1 if c in b"{([" else 255 if c in b"})]" else 0 for c in range(256))
 _builder = TreeBuilder()
@@ -95,11 +97,13 @@ def _without_comments(module: Module) -> str:
     def blank(match: re.Match[str]) -> str:
         text = match[0]
         if text.startswith("/*") and not text.endswith("*/", 2):
-            line = module.text.count("\n", 0, match.start()) + 1
+            line = match.string.count("\n", 0, match.start()) + 1
             raise module.error(line, "a comment starts here and never ends")
         return text if text[0] == '"' else "\n" * text.count("\n") or " "
 
-    return _COMMENT_OR_STRING.sub(blank, module.text)
+    # LLVM numbers the lines of inline assembly, such as Triton's loads, as if the source went on.
+    text = _INLINE_ASSEMBLY.sub(lambda block: _LOCATION_LINE.sub("", block[0]), module.text)
+    return _COMMENT_OR_STRING.sub(blank, text)
 
 
 def _check_outline(module: Module, code: str) -> None:

@@ -9,8 +9,8 @@ from rich.text import Text
 
 from ptxsim.hardware.comparison import Comparison, Match
 from ptxsim.hardware.differences import Difference, Element
-from ptxsim.report.json import _strict
-from ptxsim.report.terminal import _console, _count, _finding_text
+from ptxsim.report.json import strict
+from ptxsim.report.terminal import counted, finding_text, plain_console
 from ptxsim.results import Report
 
 _BUFFERS_LISTED = 8  # of those that agree
@@ -24,7 +24,7 @@ def _difference_fields(found: Difference) -> dict[str, Any]:
 
 def expectations_json(report: Report, differences: list[Difference]) -> str:
     fields = asdict(report) | {"expected": list(map(_difference_fields, differences))}
-    return json.dumps(_strict(fields), indent=2)
+    return json.dumps(strict(fields), indent=2)
 
 
 def comparison_fields(comparison: Comparison) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def comparison_fields(comparison: Comparison) -> dict[str, Any]:
 
 
 def print_comparison(name: str, preset: str, comparison: Comparison) -> None:
-    console, capture, nearest = _console(), comparison.capture, comparison.nearest
+    console, capture, nearest = plain_console(), comparison.capture, comparison.nearest
     origin = capture.gpu.name if capture.gpu.is_hardware else f"{capture.gpu.name}, NOT A REAL GPU"
     verdict = ("agrees", "bold green") if nearest.agrees else ("differs", "bold red")
     console.print(
@@ -55,20 +55,20 @@ def print_comparison(name: str, preset: str, comparison: Comparison) -> None:
     )
     if len(comparison.matches) > 1 or nearest.outcome.failure:
         for match in comparison.matches[:_OUTCOMES_LISTED]:
-            console.print(f"  {match.outcome.count:,} of {_count(capture.runs, 'run')}: {_gist(match)}")
+            console.print(f"  {match.outcome.count:,} of {counted(capture.runs, 'run')}: {_gist(match)}")
         if (more := len(comparison.matches) - _OUTCOMES_LISTED) > 0:
-            console.print(f"  and {_count(more, 'rarer outcome')}")
+            console.print(f"  and {counted(more, 'rarer outcome')}")
     _print_buffers(console, nearest.buffers, "recorded")
     times = {"simulated": comparison.nanoseconds, "measured": capture.nanoseconds}
     if known := [f"{time / 1000:,.2f} us {label}" for label, time in times.items() if time is not None]:
         console.print(f"  time: {', '.join(known)}")
     if comparison.failure:
         console.print("  the simulated launch did not finish")
-        console.print(_finding_text(comparison.failure))
+        console.print(finding_text(comparison.failure))
 
 
 def print_expectations(differences: list[Difference]) -> None:
-    console = _console()
+    console = plain_console()
     console.print("\nagainst --expect", style="bold")
     _print_buffers(console, differences, "expected")
 
@@ -80,7 +80,7 @@ def _gist(match: Match) -> str:
         return "as simulated"
     found = next(found for found in match.buffers if found.differing)
     first = found.first[0]
-    others = f", and {_count(match.differing - 1, 'other difference')}" * (match.differing > 1)
+    others = f", and {counted(match.differing - 1, 'other difference')}" * (match.differing > 1)
     return f"{found.name}[{first.index}] is {first.expected!s}, not {first.simulated!s}{others}"
 
 
@@ -103,19 +103,19 @@ def _print_buffers(console: Console, differences: list[Difference], other_side: 
 
 
 def _extent(found: Difference) -> str:
-    ulps = "" if found.max_ulps is None else f", by up to {_count(found.max_ulps, 'ULP')}"
+    ulps = "" if found.max_ulps is None else f", by up to {counted(found.max_ulps, 'ULP')}"
     if not found.differing:
         return f"within tolerance ({found.tolerated:,} of {found.elements:,} not identical{ulps})"
     tolerated = f"; {found.tolerated:,} more within tolerance" * bool(found.tolerated)
     verb = "differs" if found.differing == 1 else "differ"
-    return f"{found.differing:,} of {_count(found.elements, 'element')} {verb}{ulps}{tolerated}"
+    return f"{found.differing:,} of {counted(found.elements, 'element')} {verb}{ulps}{tolerated}"
 
 
 def _values(element: Element, other_side: str) -> str:
     ours, theirs = str(element.simulated), str(element.expected)
     if ours == theirs:  # NaNs
         ours, theirs = (f"{ours} ({bits})" for bits in element.bits)
-    ulps = "" if element.ulps is None else f" ({_count(element.ulps, 'ULP')})"
+    ulps = "" if element.ulps is None else f" ({counted(element.ulps, 'ULP')})"
     return f"[{element.index}] simulated {ours}, {other_side} {theirs}{ulps}"
 
 

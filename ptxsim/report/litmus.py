@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ptxsim.report.terminal import _console, _count
+from ptxsim.report.terminal import counted, plain_console
 
 
 def print_litmus(results: Sequence[Mapping[str, Any]]) -> None:
-    console = _console()
+    console = plain_console()
     width = max(len("file"), *(len(result["file"]) for result in results))
     console.print(f"{'file':{width}}  {'runs':>7}  witnesses  {'hangs':>7}", style="bold")
     for result in results:
@@ -20,6 +20,6 @@ def print_litmus(results: Sequence[Mapping[str, Any]]) -> None:
             sum(bool(result.get(key)) for result in results) for key in ("witnesses", "hangs", "unsupported")
         )
         console.print(
-            f"{_count(len(results), 'test')}: {seen} with a witness, {hung} with a hang, "
+            f"{counted(len(results), 'test')}: {seen} with a witness, {hung} with a hang, "
             f"{unsupported} unsupported"
         )

@@ -8,8 +8,8 @@ from typing import Any
 
 from rich.text import Text
 
-from ptxsim.report.json import _strict
-from ptxsim.report.terminal import _console, _count
+from ptxsim.report.json import strict
+from ptxsim.report.terminal import counted, plain_console
 from ptxsim.results import Finding
 
 OUTCOMES_SHOWN = 10
@@ -57,7 +57,7 @@ def outcomes_json(outcomes: Sequence[Outcome], is_warm: bool) -> str:
         }
         for outcome in outcomes
     ]
-    return json.dumps(_strict({"runs": _runs(outcomes), "outcomes": rows}), indent=2)
+    return json.dumps(strict({"runs": _runs(outcomes), "outcomes": rows}), indent=2)
 
 
 def _number(element: Any) -> int | float | str:
@@ -72,9 +72,9 @@ def _runs(outcomes: Sequence[Outcome]) -> int:
 
 def print_outcomes(title: str, outcomes: Sequence[Outcome], is_warm: bool) -> None:
     """`outcomes` has the most common first."""
-    console, runs = _console(), _runs(outcomes)
+    console, runs = plain_console(), _runs(outcomes)
     shown, others = outcomes[:OUTCOMES_SHOWN], outcomes[OUTCOMES_SHOWN:]
-    console.print(f"{title}: {_count(len(outcomes), 'outcome')} in {_count(runs, 'run')}", style="bold")
+    console.print(f"{title}: {counted(len(outcomes), 'outcome')} in {counted(runs, 'run')}", style="bold")
     width = len(f"{runs:,}")
     for outcome in shown:
         bar = "#" * -(-_BAR_WIDTH * outcome.count // runs)
@@ -83,7 +83,7 @@ def print_outcomes(title: str, outcomes: Sequence[Outcome], is_warm: bool) -> No
         for line in _description(outcome, len(outcomes) == 1):
             console.print(" " * (width + 4) + line)
     if others:
-        rest = f"{_count(len(others), 'more outcome')} in {_count(_runs(others), 'run')}"
+        rest = f"{counted(len(others), 'more outcome')} in {counted(_runs(others), 'run')}"
         console.print(f"  and {rest}; --json lists them all")
     console.print("To replay one, give its flags to `ptxsim run`, with the same launch options.")
 
@@ -95,13 +95,13 @@ def _description(outcome: Outcome, is_alone: bool) -> list[str]:
         for each in outcome.differences[:_DIFFERENCES_SHOWN]
     ]
     if more := len(outcome.differences) - len(lines):
-        lines.append(f"and {_count(more, 'more buffer')}")
+        lines.append(f"and {counted(more, 'more buffer')}")
     if outcome.prints_differ:
         lines.append("prints other lines")
     if outcome.failure:
         lines.append(str(outcome.failure).partition("\n")[0])
     lines = lines or ["every run gave the same output" if is_alone else "the usual output"]
     if outcome.findings:
-        kinds = (f"{kind} in {_count(runs, 'run')}" for kind, runs in sorted(outcome.findings.items()))
+        kinds = (f"{kind} in {counted(runs, 'run')}" for kind, runs in sorted(outcome.findings.items()))
         lines.append(f"findings: {', '.join(kinds)}")
     return lines

@@ -29,23 +29,23 @@ class BufferChange(NamedTuple):
         return np.flatnonzero(self.before.ravel().view(bits) != self.after.ravel().view(bits))
 
 
-def _console() -> Console:
+def plain_console() -> Console:
     """Names and source lines are the user's text, so nothing in them is markup."""
     return Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def print_run(title: str, report: Report, changes: list[BufferChange] | None) -> None:
     """`changes` is None if the launch did not finish."""
-    console = _console()
+    console = plain_console()
     if report.output:
         console.out(report.output.removesuffix("\n"), highlight=False)
     console.print(title, style="bold")
     rows = [("buffers", "untouched: the launch did not finish")] if changes is None else _buffer_rows(changes)
-    rows += _cost_rows(report)
+    rows += cost_rows(report)
     if not report.findings:
         rows.append(("findings", "none"))
     width = max(len(label) for label, _ in rows)
@@ -55,7 +55,7 @@ def print_run(title: str, report: Report, changes: list[BufferChange] | None) ->
         console.print(f"\nwatch {location}", style="bold")
         console.out("\n".join(f"  {row}" for row in watch_table(events)), highlight=False)
     for finding in report.findings[:_FINDINGS_SHOWN]:
-        console.print(_finding_text(finding))
+        console.print(finding_text(finding))
     if len(report.findings) > _FINDINGS_SHOWN:
         console.print(f"\nand {len(report.findings) - _FINDINGS_SHOWN} more findings; --json lists them all")
 
@@ -83,8 +83,8 @@ def _glimpse(values: Array, changed: Array) -> str:
     return (f"[{first}:] = " if first else "= ") + text + " ..." * int(first + _VALUES_SHOWN < len(values))
 
 
-def _cost_rows(report: Report) -> list[tuple[str, str]]:
-    metrics, work = report.metrics, _count(report.warp_instructions, "warp instruction")
+def cost_rows(report: Report) -> list[tuple[str, str]]:
+    metrics, work = report.metrics, counted(report.warp_instructions, "warp instruction")
     if report.cycles is None:
         return [("work", work)]
     rows = [("time", f"{report.cycles:,} cycles, {metrics['gpu__time_duration.sum'] / 1000:,.2f} us, {work}")]
@@ -94,20 +94,20 @@ def _cost_rows(report: Report) -> list[tuple[str, str]]:
     for label, name in (*private, ("L2 reads", _L2_READS)):
         if sectors := int(metrics[f"{name}.sum"]):
             hits = int(metrics[f"{name}_lookup_hit.sum"])
-            rows.append((label, f"{hits / sectors:.0%} hit ({hits:,} of {_count(sectors, 'sector')})"))
+            rows.append((label, f"{hits / sectors:.0%} hit ({hits:,} of {counted(sectors, 'sector')})"))
     return rows
 
 
-def _finding_text(finding: Finding) -> Text:
+def finding_text(finding: Finding) -> Text:
     times = f" ({finding.count:,} times)" if finding.count > 1 else ""
     headline, newline, story = finding.message.partition("\n")
     return Text.assemble("\n", (f"{finding.kind}: ", "bold red"), (headline, "bold"), times, newline, story)
 
 
 def print_info(summary: Mapping[str, Any]) -> None:
-    console, kernels = _console(), summary["kernels"]
+    console, kernels = plain_console(), summary["kernels"]
     heading = f"{summary['file']}: PTX {summary['version']} for {summary['target']}"
-    console.print(f"{heading}, {_count(len(kernels), 'kernel')}")
+    console.print(f"{heading}, {counted(len(kernels), 'kernel')}")
     for kernel in kernels:
         console.print(f"\n{kernel['name']}", style="bold")
         for parameter in kernel["parameters"]:

@@ -11,7 +11,7 @@ from rich.console import Console
 from ptxsim.functional.launch import Shape
 from ptxsim.report.json import run_json
 from ptxsim.report.progress import progress_bar
-from ptxsim.report.terminal import _cost_rows, _count, _finding_text
+from ptxsim.report.terminal import cost_rows, counted, finding_text
 from ptxsim.results import Report
 from ptxsim.toolchain.names import demangle_findings, demangled, short_name
 
@@ -55,7 +55,7 @@ class Journal:
                 f"ptxsim: launch {self._counts[kernel]} of {_title(kernel)}: {shape}", style="bold"
             )
             for finding in shown:
-                self._console.print(_finding_text(finding))
+                self._console.print(finding_text(finding))
             self._console.print()
 
     def call_failed(self, function: str, status: str, reason: str) -> None:
@@ -66,13 +66,13 @@ class Journal:
 
     def summarise(self, setting: str) -> None:
         launches = self._counts.total()
-        findings = _count(len(self.places), "finding") if self.places else "no findings"
+        findings = counted(len(self.places), "finding") if self.places else "no findings"
         if len(self.places) > _FINDINGS_SHOWN:
             findings += " (--report lists them all)"
         self._console.print(f"ptxsim: {_launches(launches)} on {setting}, {findings}", style="bold")
         for kernel, total in self._totals.items():
             self._console.print(f"  {_title(kernel)}: {_launches(self._counts[kernel])}")
-            for label, text in _cost_rows(total):
+            for label, text in cost_rows(total):
                 self._console.print(f"    {label:8}  {text}")
 
     def _add_cost(self, kernel: str, report: Report) -> None:
