@@ -59,7 +59,7 @@ def launch(kernel: Any, grid: Grid, /, *args: Any, device: Device | None = None,
     blocks = as_shape("grid", grid(given.arguments) if callable(grid) else grid)
 
     metadata = compiled.metadata
-    module = Module(device, parse(compiled.asm["ptx"]), f"{metadata.name}.ptx")
+    module = Module(device, parse(compiled.asm["ptx"], f"{metadata.name}.ptx"))
     loaded = module.get_function(metadata.name)
     parameters = module._tree.kernel(metadata.name).parameters
     scratch = np.zeros(prod(blocks) * metadata.global_scratch_size, np.uint8)

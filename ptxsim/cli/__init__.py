@@ -23,7 +23,9 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         members = vars(import_module(f"{__name__}.{cmd_name}")).values()
-        return next(member for member in members if isinstance(member, click.Command) and member.name == cmd_name)
+        return next(
+            member for member in members if isinstance(member, click.Command) and member.name == cmd_name
+        )
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
