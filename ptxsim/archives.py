@@ -1,4 +1,4 @@
-"""Writes ZIP files, such as .npz files and captures, so that a failure leaves the old file whole."""
+"""Writes files, such as .npz files and captures, so that a failure leaves the old file whole."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,12 +10,18 @@ from ptxsim.errors import Error
 
 
 @contextmanager
-def new_archive(path: Path, compression: int = ZIP_STORED) -> Iterator[ZipFile]:
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` once it is complete."""
     try:
         with TemporaryDirectory(dir=path.parent) as folder:
             unfinished = Path(folder, "unfinished")
-            with ZipFile(unfinished, "w", compression) as archive:
-                yield archive
+            yield unfinished
             unfinished.replace(path)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextmanager
+def new_archive(path: Path, compression: int = ZIP_STORED) -> Iterator[ZipFile]:
+    with replacing(path) as unfinished, ZipFile(unfinished, "w", compression) as archive:
+        yield archive

@@ -113,7 +113,7 @@ def test_race_free_programs_on_rdna(seed):
         "group.streaming_load": random.choice(["keep", "stream", "hit_evict", "evict"]),
         "l1.store": random.choice(["keep", "evict"]),
     }
-    verify(seed, gpu="rdna", check=seed % 2 == 1, **options)
+    verify(seed, check=seed % 2 == 1, **options | {"gpu": "rdna"})
 
 
 def test_the_trade_off_of_the_streaming_samples(monkeypatch):

@@ -3,7 +3,6 @@
 import json
 import shutil
 import subprocess
-import sys
 from functools import cache
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from click.testing import CliRunner
 from harness import kernel_source
 
 import ptxsim
+from ptxsim.cli import campaign as campaign_command
 from ptxsim.cli import main
 from ptxsim.hardware import driver
 from ptxsim.hardware.capture_file import read_capture
@@ -20,7 +20,7 @@ from ptxsim.hardware.probes import probes
 from ptxsim.hardware.sweeps import sweeps
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-COMMAND = sys.modules["ptxsim.cli.campaign"]
+
 needs_ptxas = pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
 
 
@@ -93,8 +93,8 @@ def test_the_probes_tell_cache_policies_apart(name, strong_load, seen):
 @pytest.fixture
 def campaign(monkeypatch, tmp_path):
     monkeypatch.setattr(driver, "bindings", pytest.importorskip("driver_double").Double)
-    monkeypatch.setattr(COMMAND, "_MANY_RUNS", 2)
-    monkeypatch.setattr(COMMAND, "_SECONDS_FOR_A_RUN", 0.1)
+    monkeypatch.setattr(campaign_command, "_MANY_RUNS", 2)
+    monkeypatch.setattr(campaign_command, "_SECONDS_FOR_A_RUN", 0.1)
     monkeypatch.setattr("ptxsim.hardware.sweeps.sweeps", lambda sm: swept(sm).items())  # generate them once
     monkeypatch.chdir(tmp_path)
     return lambda *words: CliRunner().invoke(main, ["campaign", "out", *words], catch_exceptions=False)
@@ -127,7 +127,7 @@ def test_one_failure_does_not_lose_the_rest(campaign):
 
 def test_it_stops_in_time_and_resumes(campaign, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(COMMAND, "monotonic", iter([0, 1, 500, 501]).__next__)
+        patch.setattr(campaign_command, "monotonic", iter([0, 1, 500, 501]).__next__)
         result = campaign("--only", "probes/atomic")
     assert result.exit_code == 1
     assert result.stdout.endswith("1 recorded, 2 left for lack of time\n")

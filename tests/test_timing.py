@@ -1,9 +1,14 @@
 """Each part of the model, by its effect on cycles. The expected figures are published measurements."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from harness import launch
 
+import ptxsim
+
+SGEMM = Path(__file__).parents[1] / "benchmarks" / "kernels" / "sgemm.ptx"
 L1_LOADS = "l1tex__t_sectors_pipe_lsu_mem_global_op_ld"
 
 
@@ -150,3 +155,20 @@ def test_a_seed_gives_the_same_report_every_time_and_seeds_differ():
 
     assert report(5) == report(5)
     assert len({report(seed).cycles for seed in range(5)}) > 1
+
+
+def test_timing_never_changes_the_output_of_a_race_free_kernel():
+    a, b = (np.random.default_rng(seed).standard_normal((48, 48), np.float32) for seed in (1, 2))
+    slow = {"l1.latency": 1, "shared.latency": 300, "dram.latency": 5000, "cost.fp32.latency": 40}
+    outputs, cycles = set(), set()
+    for options in ({}, {"config": slow}, {"seed": 7, "gpu": "t4"}, {"mode": "functional"}):
+        c = np.zeros_like(a)
+        cycles.add(
+            ptxsim.Device(**options)
+            .load(SGEMM)
+            .get_function("sgemm")((3, 3), (16, 16), (48, 48, a, b, c))
+            .cycles
+        )
+        outputs.add(c.tobytes())
+    assert (len(outputs), len(cycles)) == (1, 4)
+    np.testing.assert_allclose(c, a @ b, atol=1e-4)

@@ -53,7 +53,7 @@ def hang(engine: Engine, stuck: list[Position], stale_reads: StaleReads) -> Find
             details = stale.details
             message += (
                 f"\n  note: the loop keeps hitting an old copy of {details['buffer']}[{details['index']}] in "
-                f"its L1, and never sees the store on line {details['store']['line']}. On a GPU, ptxas may "
+                f"its cache, and misses the store on line {details['store']['line']}. On a GPU, ptxas may "
                 "also delete a loop that polls with a plain load."
             )
     if unstarted := engine.launch.blocks - engine.blocks_started:

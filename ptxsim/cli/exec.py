@@ -5,10 +5,10 @@ import signal
 import sys
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import click
 
+from ptxsim.archives import replacing
 from ptxsim.cli import options
 from ptxsim.device import MODES, Device
 from ptxsim.errors import Error
@@ -73,14 +73,6 @@ def exec_(
         status = _SIGNALLED - status
     journal.summarise(f"{Path(gpu).stem}, {mode}" + (f", seed {seed}" if seed else ""))
     if report:
-        _save(report, json.dumps({"launches": journal.launches}, indent=2))
+        with replacing(report) as unfinished:
+            unfinished.write_text(json.dumps({"launches": journal.launches}, indent=2), encoding="utf-8")
     sys.exit(1 if journal.has_fault or (check and journal.places) else status)
-
-
-def _save(path: Path, text: str) -> None:
-    try:
-        with TemporaryDirectory(dir=path.parent) as folder:  # so that a failure leaves the old file whole
-            Path(folder, path.name).write_text(text, encoding="utf-8")
-            Path(folder, path.name).replace(path)
-    except OSError as error:
-        raise Error(f"--report {path}: {error.strerror}") from None

@@ -34,6 +34,7 @@ class Buffer:
         self.base = base
         self.size = len(data)
         self.is_constant = False  # read through the constant cache
+        self.is_written_in_place = False  # with no copy, and so no way back
         self._original: Array | None = None
 
     @property
@@ -44,7 +45,7 @@ class Buffer:
         return self.data[: self.size - self.size % dtype.itemsize].view(dtype)
 
     def begin_writing(self) -> None:
-        if self._original is None:
+        if self._original is None and not self.is_written_in_place:
             self._original, self.data = self.data, self.data.copy()
 
     def end_writing(self, keep: bool) -> None:

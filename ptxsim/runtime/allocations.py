@@ -131,5 +131,5 @@ def _written_in_place(buffer: Buffer) -> Buffer:
 
     No copy is needed, since no call can read a buffer after a fault.
     """
-    buffer.begin_writing = lambda: None  # type: ignore[method-assign]
+    buffer.is_written_in_place = True
     return buffer
