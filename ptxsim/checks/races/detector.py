@@ -195,7 +195,7 @@ class RaceDetector(Observer):
             reads = judge.never_written(history.first_new_step)
             reads = reads[~self._is_reserved(space, lot.cells[reads] * lot.granule)]
             self._report(explanation.uninitialised, memory, lot, judge, reads)
-        history.keep(lot, judge.kinds, self._ledger.now)
+        history.keep(lot, judge.kinds, self._ledger.now, judge.is_settled)
 
     def _is_reserved(self, space: str, offsets: Array) -> Array:
         """The driver prepares some shared memory, which cooperative groups read without writing."""

@@ -4,6 +4,7 @@ Accesses are sorted by location in large lots. Since happens-before is transitiv
 hold each against its nearest neighbours of each kind, and to remember little from one lot to the next.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -109,8 +110,11 @@ class History:
             else np.lexsort((lot.events, lot.cells))
         )
 
-    def keep(self, lot: Events, kinds: Array, next_step: int) -> None:
-        """Remember each location's last weak write, and the latest few of each other kind since."""
+    def keep(self, lot: Events, kinds: Array, next_step: int, is_settled: Callable[[Array], Array]) -> None:
+        """Remember each location's last weak write, and the latest few of each other kind since.
+
+        A settled read comes before every access that is yet to be made, so it can go.
+        """
         is_last_of_cell = np.append(lot.cells[1:] != lot.cells[:-1], True)
         ends = np.flatnonzero(is_last_of_cell)
         end_of_cell = ends.repeat(np.diff(ends, prepend=-1))
@@ -124,6 +128,8 @@ class History:
         for kind in Kind:
             if (is_kind := kinds == kind).any():
                 is_kept[recent] |= (is_kind & (later_ones(is_kind) < _KEPT_OF_EACH_KIND))[recent]
+        reads = np.flatnonzero(is_kept & (kinds == Kind.WEAK_READ))
+        is_kept[reads] = ~is_settled(reads)
         self._kept = [lot.pick(is_kept)]
         self.first_new_step = next_step
 

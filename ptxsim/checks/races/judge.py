@@ -40,7 +40,7 @@ class Judge:
         warps_per_block: int,
     ) -> None:
         self._ledger, self._ops, self._lot = ledger, ops, lot
-        self._base = base
+        self._space, self._base = space, base
         self._warps_per_block = warps_per_block
         # These share the ledger's memory, so it cannot grow while a judge lives.
         self._warps, op_numbers, self._views, self._view_epochs, self._view_warp_epochs = (
@@ -73,6 +73,19 @@ class Judge:
         is_unwritten = (self.kinds >= Kind.WEAK_READ) | self._are(Atomic, everything)
         is_unwritten[nearest(self._lot.cells, self.kinds <= Kind.STRONG_WRITE, everything)[0]] = False
         return np.flatnonzero(is_unwritten & (self._steps >= first_new_step))
+
+    def is_settled(self, indices: Array) -> Array:
+        """Whether only its block can reach the location, and that has since passed a barrier."""
+        if self._space == "global":
+            return np.zeros(len(indices), bool)
+        steps = self._steps[indices]
+        since = np.arange(steps.min(initial=len(self._warps)), len(self._warps))
+        blocks, latest = (
+            self._blocks(since),
+            np.zeros(self._warps.max() // self._warps_per_block + 1, np.int64),
+        )
+        np.maximum.at(latest, blocks, self._epochs(since))
+        return np.asarray(self._epochs(steps) < latest[self._blocks(steps)])
 
     def races(self, first_new_step: int) -> tuple[Array, Array]:
         found = [np.zeros((2, 0), np.intp)]
