@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import settings
 
@@ -8,3 +10,9 @@ settings.load_profile("seeded")
 @pytest.fixture(params=["functional", "timed"])
 def mode(request):
     return request.param
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _children_can_be_interrupted():
+    """A shell ignores Ctrl-C in the jobs that it puts in the background, and children would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -163,10 +163,7 @@ def test_a_long_run_shows_progress_and_stops_cleanly(tmp_path, mode):
     path.write_text(kernel_source("AGAIN: add.u64 %rd0, %rd0, 1; setp.ne.u64 %p0, %rd0, 0; @%p0 bra AGAIN;"))
     command = [sys.executable, "-P", "-m", "ptxsim", "run", path, "--grid=2", "--block=64", "--mode", mode]
 
-    def allow_interrupts():  # a shell ignores them in the jobs that it puts in the background
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=allow_interrupts) as process:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         progress = process.stderr.readline()
         process.send_signal(signal.SIGINT)
         farewell = process.stderr.read()

@@ -170,7 +170,6 @@ def test_ending_either_process_ends_the_other(scenarios, victim, number, status)
     with subprocess.Popen(
         [*COMMAND, scenarios, "endless"],
         stdout=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as ptxsim:
         try:
             program = int(ptxsim.stdout.readline())
