@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Iterator, Mapping
 from functools import cache
-from numbers import Integral
+from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ _MOST = {
     "size": 3 << 36,
 }
 _MOST_OTHERWISE = 1 << 30
+_LEAST_RATE = 0.001
 
 
 def load_settings(gpu: str | PathLike[str], overrides: Mapping[str, Any]) -> Settings:
@@ -78,6 +79,13 @@ def _checked(key: str, value: Any, kind: type) -> Any:
         is_valid, needed = value in choices, f"one of {', '.join(choices)}"
     elif kind is bool:
         is_valid, needed = isinstance(value, bool), "true or false"
+    elif kind is float:
+        is_valid = (
+            isinstance(value, Real)
+            and not isinstance(value, bool)
+            and _LEAST_RATE <= float(value) <= _MOST_OTHERWISE
+        )
+        needed = f"a number from {_LEAST_RATE} to {_MOST_OTHERWISE}"
     else:
         least, most = int(not key.endswith(_MAY_BE_ZERO)), _MOST.get(key.rpartition(".")[2], _MOST_OTHERWISE)
         is_valid = isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= most

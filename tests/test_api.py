@@ -183,7 +183,7 @@ def test_wrong_device_options_are_refused(options, complaint):
 
 def test_a_preset_file_overrides_its_base(tmp_path):
     path = tmp_path / "slow.toml"
-    path.write_bytes(b'\xef\xbb\xbfbase = "t4"\r\n[sm]\r\nlaunch_latency = 100000\r\n')
+    path.write_bytes(b'\xef\xbb\xbfbase = "t4"\r\n[dispatch]\r\nlaunch_latency = 100000\r\n')
     assert kernel("", (), gpu=path)(1, 1).cycles > 100_000
     path.write_text("[sm]\ncount = 2\n")
     with pytest.raises(ptxsim.Error, match=r"slow\.toml: a preset needs a line such as base"):

@@ -46,11 +46,13 @@ class Launch:
     sm_count: int
     max_warps: int  # of one SM
     blocks_per_sm: int
+    cluster: Shape = (1, 1, 1)
     observers: list[Observer] = field(default_factory=list)
     printed: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.blocks = prod(self.grid)
+        self.blocks_per_cluster = prod(self.cluster)
         self.threads_per_block = prod(self.block)
         self.warps_per_block = -(-self.threads_per_block // WARP_SIZE)
         self.shared_size = self.program.shared_size(self.dynamic_shared)

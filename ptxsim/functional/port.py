@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from ptxsim.functional.bulk import CopyUnit
+from ptxsim.functional.tensor.unit import TensorUnit
 from ptxsim.ptx.types import Array
 
 if TYPE_CHECKING:
@@ -35,6 +37,9 @@ class Port(ABC):
     The methods with a body act at once. A mode that defers a result returns None instead,
     and calls the op's `receive` when it has the result.
     """
+
+    copy_unit = CopyUnit()
+    tensor_unit = TensorUnit()
 
     def load(self, batch: Batch, op: Load, access: Access) -> Array | None:
         return access.read()

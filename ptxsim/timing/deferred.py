@@ -16,6 +16,7 @@ from ptxsim.functional.spaces import Access
 from ptxsim.functional.wave import Wave
 from ptxsim.ptx.types import Array
 from ptxsim.settings import Settings
+from ptxsim.timing.bulk import TimedCopyUnit
 from ptxsim.timing.coalescing import Coalesced, dense_offsets, wavefronts
 from ptxsim.timing.core.copies import AfterCopies, Commit, Copy, KnownCopy, Land, WaitForCopies
 from ptxsim.timing.core.effects import (
@@ -34,6 +35,7 @@ from ptxsim.timing.core.policies import routes
 from ptxsim.timing.core.requests import GlobalAtomic, GlobalEffect, GlobalLoad, GlobalStore
 from ptxsim.timing.core.steps import Inbox
 from ptxsim.timing.segments import Stretch
+from ptxsim.timing.warpgroup import TimedTensorUnit
 
 _WAITS: dict[str, Callable[[list[int], list[int]], Effect]] = {
     "fence": lambda lanes, _: Effect(lanes),
@@ -46,6 +48,8 @@ _WAITS: dict[str, Callable[[list[int], list[int]], Effect]] = {
 class DeferringPort(Port):
     def __init__(self, settings: Settings) -> None:
         self._routes = routes(settings)
+        self.copy_unit = TimedCopyUnit(settings, self._add)
+        self.tensor_unit = TimedTensorUnit(settings, self._add)
         self._step_of: dict[Op, int] = {}
         self._known_wavefronts: dict[tuple[bytes, int], list[int]] = {}
         self.effects: list[list[Effect]] = []

@@ -70,13 +70,22 @@ class TimedEngine(Engine):
         schedule.reset()
 
         resident = launch.sm_count * launch.blocks_per_sm
-        berths = min(launch.blocks, resident + _WARPS_PREPARED_AHEAD // launch.warps_per_block)
+        # A cluster keeps its berths while any of its blocks runs.
+        clusters = resident + _WARPS_PREPARED_AHEAD // (launch.warps_per_block * launch.blocks_per_cluster)
+        berths = min(launch.blocks, clusters * launch.blocks_per_cluster)
         self._wave = Wave(launch, berths, self._port)
         threads = range(launch.threads_per_block, 0, -WARP_SIZE)
         warp_lanes = [(1 << min(left, WARP_SIZE)) - 1 for left in threads]
         first_rank = launch.program.kernel.entry.rank
         feeder = Feeder(
-            schedule.entries, first_rank, warp_lanes, launch.blocks, berths, self._start, self._compute
+            schedule.entries,
+            first_rank,
+            warp_lanes,
+            launch.blocks,
+            launch.blocks_per_cluster,
+            berths,
+            self._start,
+            self._compute,
         )
         registers = schedule.scoreboard_size
         self.gpu = GPU(
@@ -94,7 +103,7 @@ class TimedEngine(Engine):
 
     def run(self) -> None:
         gpu, limit = self.gpu, self._variation.max_cycles
-        gpu.start(self.launch.blocks, self.launch.blocks_per_sm)
+        gpu.start(self.launch.blocks_per_sm)
         if self._variation.is_warm:
             gpu.warm(self._lines_left_behind())
         is_in_time = gpu.calendar.run(NEVER if limit is None else min(limit, NEVER))
@@ -117,7 +126,7 @@ class TimedEngine(Engine):
         return list(islice(in_turn, max(self.gpu.l1_lines, self.gpu.group_lines)))
 
     def _note_progress(self) -> None:
-        self.blocks_started, self.blocks_finished = self.gpu.blocks_started, self.gpu.blocks_finished
+        self.blocks_started, self.blocks_finished = self.gpu.dispatcher.started, self.gpu.dispatcher.finished
 
     def _start(self, berths: list[int], first_block: int) -> None:
         self._wave.start(np.array(berths), first_block)
@@ -164,7 +173,7 @@ class TimedEngine(Engine):
 
     def positions(self) -> list[Position]:
         wave, positions = self._wave, []
-        for warp in (warp for block in self.gpu.resident.values() for warp in block.warps):
+        for warp in (warp for block in self.gpu.dispatcher.resident.values() for warp in block.warps):
             parked = parked_positions(wave, warp.slot)
             positions += parked
             lanes = int(wave.live[warp.slot]) & ~sum(position.lanes for position in parked)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from ptxsim.timing.core.effects import Effect
 from ptxsim.timing.core.steps import Segment
-from ptxsim.timing.core.warp import Record, ThreadBlock, Warp
+from ptxsim.timing.core.warp import Cluster, Record, ThreadBlock, Warp
 
 
 class Outcome:
@@ -35,6 +35,7 @@ class Feeder:
         first_rank: int,
         warp_lanes: list[int],
         blocks: int,
+        cluster_size: int,
         berths: int,
         start: Start,
         compute: Compute,
@@ -42,38 +43,53 @@ class Feeder:
         self._entries = entries
         self._first_rank = first_rank
         self._warp_lanes = warp_lanes
-        self._blocks = blocks
+        self.blocks = blocks
+        self.cluster_size = cluster_size
         self._start = start
         self._compute = compute
         self._prepared_count = 0
-        self._prepared: list[ThreadBlock] = []  # the next is last
+        self._prepared: list[Cluster] = []  # the next is last
         self._warp_in: dict[int, Warp] = {}
-        self.free_berths = list(range(berths))
+        self._free_berths = list(range(berths))
 
-    def next_block(self) -> ThreadBlock | None:
-        if not self._prepared and self._prepared_count < self._blocks:
+    def next_cluster(self) -> list[ThreadBlock]:
+        """Empty if none is left."""
+        if not self._prepared and self._prepared_count < self.blocks:
             self._prepare_blocks()
-        return self._prepared.pop() if self._prepared else None
+        return self._prepared.pop().blocks if self._prepared else []
+
+    def give_back(self, finished: ThreadBlock) -> None:
+        finished.warps.clear()
+        cluster = finished.cluster
+        cluster.unfinished -= 1
+        if not cluster.unfinished:
+            self._free_berths += [block.berth for block in cluster.blocks]
+            cluster.blocks = []
 
     def _prepare_blocks(self) -> None:
         """Blocks start computing before they have an SM, or each would be a batch of its own."""
-        berths = sorted(self.free_berths)[: self._blocks - self._prepared_count]
-        self.free_berths = []
+        berths = sorted(self._free_berths)[: self.blocks - self._prepared_count]
+        self._free_berths = []
         start = self._start
         start(berths, self._prepared_count)
-        size = len(self._warp_lanes)
         for berth in berths:
-            block = ThreadBlock(self._prepared_count, berth, size)
-            self._prepared_count += 1
-            self._prepared.append(block)
-            for number in range(size):
-                warp = Warp(block, number, berth * size + number, self._entries)
-                self._warp_in[warp.slot] = warp
-                block.warps.append(warp)
-                warp.paths.lanes = self._warp_lanes[number]
-                warp.upcoming = self._entries[self._first_rank]
-                warp.offer()
+            if berth % self.cluster_size == 0:
+                self._prepared.append(Cluster(self.cluster_size))
+            self._prepare_block(self._prepared[-1], berth)
         self._prepared.reverse()
+
+    def _prepare_block(self, cluster: Cluster, berth: int) -> None:
+        size = len(self._warp_lanes)
+        block = ThreadBlock(cluster, self._prepared_count, berth, size)
+        self._prepared_count += 1
+        cluster.blocks.append(block)
+        for number in range(size):
+            warp = Warp(block, number, berth * size + number, self._entries)
+            self._warp_in[warp.slot] = warp
+            block.warps.append(warp)
+            warp.paths.lanes = self._warp_lanes[number]
+            warp.upcoming = self._entries[self._first_rank]
+            warp.offer()
 
     def feed(self, starving: Warp) -> bool:
         """Give a warp its next record, unless that needs a value which has not been served."""

@@ -1,4 +1,4 @@
-"""The whole machine, and the placing of blocks on its SMs."""
+"""The whole machine."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ptxsim.timing.core.counters import Counters
+from ptxsim.timing.core.dispatcher import Dispatcher
 from ptxsim.timing.core.events import Calendar, Jitter
 from ptxsim.timing.core.feeder import Feeder
 from ptxsim.timing.core.group import GroupCache
@@ -13,7 +14,6 @@ from ptxsim.timing.core.l2 import L2
 from ptxsim.timing.core.lines import LINE_BYTES
 from ptxsim.timing.core.sightings import StaleHit, Tap
 from ptxsim.timing.core.sm import SM
-from ptxsim.timing.core.warp import ThreadBlock
 
 
 class GPU:
@@ -35,25 +35,18 @@ class GPU:
         self.on_stale_hit = on_stale_hit
         self.tap: Tap | None = None  # to be set before the start
         self.clock_mhz: int = settings["sm.clock_mhz"]
-        self.calendar = Calendar(settings["sm.launch_latency"])
+        self.calendar = Calendar(settings["dispatch.launch_latency"])
         self.jitter = Jitter(seed)
         self.counters = Counters()
         self.l2 = L2(settings, self.counters, fetch)
         self.sms: list[SM] = []
         self.groups: dict[int, GroupCache] = {}
-        self.resident: dict[int, ThreadBlock] = {}
-        self.blocks_started = 0
-        self.blocks_finished = 0
-        self._block_latency: int = settings["sm.block_latency"]
+        self.dispatcher: Dispatcher = Dispatcher(self)
 
-    def start(self, blocks: int, blocks_per_sm: int) -> None:
-        """Every SM gets one block before any gets a second."""
-        sms = self.sms = [
-            SM(self, number) for number in self.jitter.order(self.settings["sm.count"])[:blocks]
-        ]
-        for place in range(blocks_per_sm):
-            for index in self.jitter.order(len(sms)):
-                self._dispatch(sms[index], place, self.calendar.now)
+    def start(self, blocks_per_sm: int) -> None:
+        numbers = self.jitter.order(self.settings["sm.count"])[: self.feeder.blocks]
+        self.sms = [SM(self, number) for number in numbers]
+        self.dispatcher.fill(self.sms, blocks_per_sm)
 
     def group_of(self, sm: int) -> GroupCache | None:
         if not self.group_lines:
@@ -72,22 +65,8 @@ class GPU:
             for line in lines[: self.group_lines]:
                 group.preload(self.l2.cell(line))
 
-    def replace(self, finished: ThreadBlock) -> None:
-        self.blocks_finished += 1
-        del self.resident[finished.number]
-        self.feeder.free_berths.append(finished.berth)
-        finished.warps.clear()
-        self._dispatch(finished.sm, finished.place, self.calendar.now + self._block_latency)
-
     def close(self) -> None:
         """Free the caches now. Leaving them to the cycle collector would cost a tenth of the run."""
         for sm in self.sms:
             sm.l1.invalidate()
         self.l2.clear()
-
-    def _dispatch(self, sm: SM, place: int, cycle: int) -> None:
-        block = self.feeder.next_block()
-        if block is not None:
-            self.blocks_started += 1
-            self.resident[block.number] = block
-            sm.accept(block, place, cycle + self.jitter.delay())

@@ -8,6 +8,7 @@ from ptxsim.functional.barriers import Barrier
 from ptxsim.timing.core.effects import Effect
 from ptxsim.timing.core.events import NEVER, Link
 from ptxsim.timing.core.l1 import L1
+from ptxsim.timing.core.lines import SECTOR_BYTES
 from ptxsim.timing.core.scheduler import Scheduler
 from ptxsim.timing.core.steps import MEMORY_PIPE, Step
 from ptxsim.timing.core.warp import Acquisition, Flight, ThreadBlock, Warp
@@ -28,6 +29,8 @@ class SM:
         self.jitter = gpu.jitter
         self.counters = gpu.counters
         self.data_stage = Link(1.0)  # L1 and shared memory take one wavefront a cycle between them
+        self.copy_engine = Link(settings["copy_engine.bytes_per_cycle"] / SECTOR_BYTES)
+        self.cluster_link = Link(settings["cluster.bytes_per_cycle"] / SECTOR_BYTES)
         self.shared_latency: int = settings["shared.latency"]
         self._queue_cycles: int = settings["l1.queue_cycles"]
         self._barrier_latency: int = settings["sm.barrier_latency"]
@@ -118,4 +121,4 @@ class SM:
             warp.scheduler.warps.remove(warp)
             warp.block.unfinished -= 1
             if not warp.block.unfinished:
-                self.gpu.replace(warp.block)
+                self.gpu.dispatcher.replace(warp.block)

@@ -27,10 +27,19 @@ class Record:
         self.row = row
 
 
+class Cluster:
+    """Its blocks start together, and lie in consecutive berths until the last one ends."""
+
+    def __init__(self, size: int) -> None:
+        self.blocks: list[ThreadBlock] = []  # by rank
+        self.unfinished = size
+
+
 class ThreadBlock:
     sm: SM
 
-    def __init__(self, number: int, berth: int, warps: int) -> None:
+    def __init__(self, cluster: Cluster, number: int, berth: int, warps: int) -> None:
+        self.cluster = cluster
         self.number = number
         self.berth = berth
         self.place = 0  # on its SM
