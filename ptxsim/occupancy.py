@@ -13,6 +13,8 @@ from ptxsim.settings import Settings
 
 _LARGEST = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64), "cluster": (16, 16, 16)}
 _MAX_THREADS = 1024
+_MAX_CLUSTER_BLOCKS = 16
+_CLUSTERS_SINCE = 90
 _REGISTER_GRANULE = 8
 _SHARED_GRANULE = 128
 
@@ -33,6 +35,29 @@ def as_shape(what: str, given: Any) -> Shape:
 def _padded(sizes: list[int]) -> Shape:
     x, y, z, *_ = *sizes, 1, 1, 1
     return x, y, z
+
+
+def cluster_shape(program: Program, grid: Shape, given: Any) -> Shape:
+    """The cluster that the launch asks for, or else the kernel."""
+    kernel, machine = program.kernel.function, program.machine
+    required = kernel.tuning.get("reqnctapercluster")
+    cluster = _padded(required or []) if given is None else as_shape("cluster", given)
+    if required and cluster != _padded(required):
+        raise Error(
+            f"{kernel.name} requires a cluster of {_padded(required)} (.reqnctapercluster), not {cluster}"
+        )
+    if given is None and not required and "explicitcluster" in kernel.tuning:
+        raise Error(f"{kernel.name} must be given a cluster shape (.explicitcluster)")
+    if prod(cluster) > 1 and machine.architecture < _CLUSTERS_SINCE:
+        raise Error(f"clusters need sm_{_CLUSTERS_SINCE}, and {machine.name} is sm_{machine.architecture}")
+    most = min(_MAX_CLUSTER_BLOCKS, machine.settings["sm.count"], *kernel.tuning.get("maxclusterrank", []))
+    if prod(cluster) > most:
+        raise Error(
+            f"a cluster of {kernel.name} may have {most} blocks at most, and {cluster} has {prod(cluster)}"
+        )
+    if any(blocks % size for blocks, size in zip(grid, cluster, strict=True)):
+        raise Error(f"the grid {grid} is not a whole number of clusters of {cluster}")
+    return cluster
 
 
 def check_launch(program: Program, block: Shape, cluster: Shape) -> None:
