@@ -1,10 +1,10 @@
-"""Compiles the timing core with mypyc. pyproject.toml has everything else."""
+"""Finds the packages, and compiles the timing core with mypyc. pyproject.toml has everything else."""
 
 import sys
 from pathlib import Path
 
 from mypyc.build import mypycify
-from setuptools import setup
+from setuptools import find_namespace_packages, setup
 
 CORE = ["ptxsim/functional/barriers.py", *sorted(map(str, Path("ptxsim/timing/core").glob("[!_]*.py")))]
 
@@ -15,4 +15,6 @@ if "bdist_wheel" in sys.argv:
 for extension in extensions:
     extension.optional = True
 
-setup(ext_modules=extensions)
+# The grammars lie outside ptxsim/, and pyproject.toml cannot both search for packages and name one.
+packages = [*find_namespace_packages(include=["ptxsim", "ptxsim.*"]), "ptxsim.grammars"]
+setup(packages=packages, ext_modules=extensions)
