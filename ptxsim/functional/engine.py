@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, NamedTuple
 
 from ptxsim.functional.launch import Launch
@@ -51,6 +51,12 @@ class Observer:
 
     def on_wait(self, batch: Batch, op: Wait, active: Array | None) -> None:
         pass
+
+    def on_tile_reads(self, batch: Batch, op: Op, offsets: Callable[[], Array]) -> None:
+        """wgmma starts to read 16 bytes at each of `offsets()`, [warps, n], in the wave's shared memory."""
+
+    def on_group(self, batch: Batch, op: Op, family: str, spared: int | None, active: Array | None) -> None:
+        """Commits a group of "wgmma" or "bulk" operations, or waits for all but the latest `spared`."""
 
     def on_arrivals(self, batch: Batch, arrivals: Arrivals) -> None:
         pass

@@ -8,7 +8,7 @@ import numpy as np
 
 from ptxsim.functional.atomics import AtomicRule
 from ptxsim.functional.batch import Batch
-from ptxsim.functional.lanes import spread
+from ptxsim.functional.lanes import WARP_SIZE, spread
 from ptxsim.functional.operands import Source, Target
 from ptxsim.functional.ops import WEAK, Op, Ordering, Origin
 from ptxsim.functional.spaces import Access, Locator
@@ -31,6 +31,7 @@ class Receiver(Op):
 
 class MemoryOp(Op):
     verb = "reads"
+    addressing_lanes = WARP_SIZE  # any others only repeat the addresses of these
 
     def __init__(
         self,

@@ -39,7 +39,7 @@ class Port(ABC):
     """
 
     copy_unit = CopyUnit()
-    tensor_unit = TensorUnit()
+    tensor_unit: TensorUnit
 
     def load(self, batch: Batch, op: Load, access: Access) -> Array | None:
         return access.read()

@@ -4,23 +4,38 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ptxsim.functional.lanes import LANE, LANE_BIT, WARP_SIZE
 from ptxsim.functional.launch import Launch, coordinates
 from ptxsim.functional.stack import aligned
-from ptxsim.ptx.syntax import BadStatement, Variable
+from ptxsim.ptx.symbols import statements_in
+from ptxsim.ptx.syntax import BadStatement, Instruction, Module, Variable
 from ptxsim.ptx.types import PRED, TYPES, Array, Type
 
 if TYPE_CHECKING:
     from ptxsim.functional.program import Machine
 
-# Two that PTX does not have: addresses that are known only after decoding.
+# Those that PTX does not have: addresses that are known only after decoding.
+SHARED_START = "start of the block's shared memory, among the cluster's"
 DYNAMIC_SHARED_START = "start of dynamic shared memory"
 PARAMETERS_START = "generic address of the kernel's parameters"
 
 _RESERVED_BYTES = 1024
+_REACHES_CLUSTER: WeakKeyDictionary[Module, bool] = WeakKeyDictionary()
+
+
+def reaches_cluster(module: Module) -> bool:
+    """Only then do shared addresses hold their block's rank, so other kernels keep constant ones."""
+    if module not in _REACHES_CLUSTER:
+        _REACHES_CLUSTER[module] = any(
+            instruction.name.startswith(("mapa", "getctarank")) or "shared::cluster" in instruction.name
+            for function in module.functions.values()
+            for instruction in statements_in(function.body, Instruction)
+        )
+    return _REACHES_CLUSTER[module]
 
 
 class Newcomers:
@@ -93,6 +108,7 @@ FIXED: dict[str, Callable[[Newcomers], Any]] = {
     **{f"%envreg{number}": lambda _: 0 for number in range(32)},
     "%envreg1": lambda new: new.grid_workspace() >> 32,
     "%envreg2": lambda new: new.grid_workspace() & 0xFFFFFFFF,
+    SHARED_START: lambda _: 0,
     DYNAMIC_SHARED_START: lambda new: new.launch.shared_size - new.launch.dynamic_shared,
     PARAMETERS_START: lambda new: new.launch.parameters.base,
 }

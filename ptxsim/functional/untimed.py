@@ -13,6 +13,7 @@ from ptxsim.functional.launch import Launch
 from ptxsim.functional.memory_ops import Probe, Wait
 from ptxsim.functional.ops import Op
 from ptxsim.functional.port import Arrivals, Port
+from ptxsim.functional.tensor.unit import TensorUnit
 from ptxsim.functional.wave import Wave
 from ptxsim.ptx.types import Array
 
@@ -61,6 +62,7 @@ class _WaveRun(Port):
     def __init__(self, engine: Engine, blocks: int) -> None:
         self._engine = engine
         self._launch = launch = engine.launch
+        self.tensor_unit = TensorUnit()
         self.wave = wave = Wave(launch, blocks, self)
         wave.start(np.arange(blocks), engine.blocks_started)
         self.unfinished = blocks
