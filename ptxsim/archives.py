@@ -3,18 +3,24 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from zipfile import ZIP_STORED, ZipFile
 
 from ptxsim.errors import Error
+from ptxsim.scratch import scratch
+
+
+def check_folder(option: str, path: Path | None) -> None:
+    """Before the work whose results go there."""
+    if path and not path.parent.is_dir():
+        raise Error(f"{option} {path}: there is no folder {path.parent}")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` once it is complete."""
     try:
-        with TemporaryDirectory(dir=path.parent) as folder:
-            unfinished = Path(folder, "unfinished")
+        with scratch(path.parent) as place:
+            unfinished = place.folder / "unfinished"
             yield unfinished
             unfinished.replace(path)
     except OSError as error:

@@ -1,6 +1,9 @@
 """The command line: a thin layer over the Python API."""
 
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -9,8 +12,9 @@ import click
 import ptxsim
 from ptxsim.timing.core import gpu
 
-_COMMANDS = ["run", "info", "exec", "explore", "litmus", "record", "compare", "campaign"]
-_BAD_INPUT, _INTERRUPTED = 2, 130
+_COMMANDS = ["run", "info", "exec", "explore", "sweep", "litmus", "record", "compare", "campaign"]
+_BAD_INPUT = 2
+SIGNALLED = 128  # plus the signal's number, as shells report it
 
 
 class _Commands(click.Group):
@@ -29,15 +33,28 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with _tidying_up_on_signals():
+                return super().invoke(ctx)
         except ptxsim.Error as error:
             click.echo(f"error: {error}", err=True)
         except MemoryError:
             click.echo("error: this computer does not have the memory for that launch", err=True)
         except KeyboardInterrupt as interrupt:
             click.echo("\n".join(getattr(interrupt, "__notes__", ["stopped"])), err=True)
-            sys.exit(_INTERRUPTED)
+            sys.exit(SIGNALLED + signal.SIGINT)
         sys.exit(_BAD_INPUT)
+
+
+@contextmanager
+def _tidying_up_on_signals() -> Iterator[None]:
+    """A polite signal unwinds the stack, so that a sweep shows what it finished."""
+    polite = (number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP"))
+    with ExitStack() as stack:
+        for number in polite:
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, lambda received, _: sys.exit(SIGNALLED + received))
+                stack.callback(signal.signal, number, signal.SIG_DFL)
+        yield
 
 
 def _version() -> str:

@@ -1,8 +1,8 @@
-"""ptxsim compare, and the options that `run --expect` shares with it."""
+"""ptxsim compare"""
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,32 +10,30 @@ from typing import Any
 import click
 
 from ptxsim.cli import options
-from ptxsim.device import MODES, Device
 from ptxsim.errors import Error
-from ptxsim.hardware.capture import SUFFIX
+from ptxsim.fan_out import Workers, fan_out, in_order
+from ptxsim.functional.program import Machine
+from ptxsim.hardware import comparison
+from ptxsim.hardware.capture import SUFFIX, Capture
+from ptxsim.hardware.capture_file import read_capture
+from ptxsim.hardware.differences import Tolerance
+from ptxsim.report.comparison import comparison_fields, print_comparison
 from ptxsim.report.json import strict
-from ptxsim.settings import load_settings
+from ptxsim.rig import load_machine
 
 _DIFFERS, _BAD_INPUT = 1, 2
 
-
-def tolerance_options(command: Callable[..., None]) -> Callable[..., None]:
-    for name, kind, metavar, text in [
-        ("--ulps", click.IntRange(0, 2**63), "N", "Let floats differ by this many units in the last place."),
-        ("--atol", click.FloatRange(0), "X", "Let floats differ by this much."),
-        ("--rtol", click.FloatRange(0), "X", "Let floats differ by this fraction of the expected value."),
-    ]:
-        command = click.option(name, type=kind, metavar=metavar, help=text)(command)
-    return command
+_Task = tuple[Capture, Machine] | Error  # one that could not be read keeps its place in the order
 
 
 @click.command()
 @click.argument("captures", nargs=-1, required=True, metavar="CAPTURE...", type=click.Path(path_type=Path))
 @click.option("--gpu", metavar="NAME", help="A preset. By default, the nearest to the recorded GPU.")
 @options.set_option
-@click.option("--mode", type=click.Choice(MODES), default="timed", help="Functional is faster, with no time.")
-@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Vary the schedule.")
-@tolerance_options
+@options.mode_option
+@options.seed_option
+@options.tolerance_options
+@options.workers_options
 @options.json_option
 def compare(
     captures: tuple[Path, ...],
@@ -43,32 +41,26 @@ def compare(
     assignments: tuple[str, ...],
     mode: str,
     seed: int,
+    workers: Workers,
     as_json: bool,
     **tolerances: Any,
 ) -> None:
     """Replay captures, or folders of them, and show where the simulator and the GPU differ."""
-    from ptxsim.hardware import comparison
-    from ptxsim.hardware.capture_file import read_capture
-    from ptxsim.hardware.differences import Tolerance
-    from ptxsim.report.comparison import comparison_fields, print_comparison
-
     overrides = options.overrides(assignments)
-    load_settings(gpu or "h100", overrides)  # a mistake in these is reported once
+    load_machine(gpu or "h100", overrides)  # a mistake in these is reported once
+    paths, replayer = _files(captures), partial(_replayer, mode, seed, Tolerance(**tolerances))
     results: list[dict[str, Any]] = []
-    for path in _files(captures):
-        try:
-            capture = read_capture(path)
-            preset, config = (gpu, {}) if gpu else comparison.nearest_preset(capture.gpu.architecture)
-            make_device = partial(Device, preset, mode, seed=seed, config=config | overrides)
-            compared = comparison.compare(capture, make_device, Tolerance(**tolerances))
-        except Error as error:
-            problem = str(error).removeprefix(f"{path}: ")
-            click.echo(f"error: {path}: {problem}", err=True)
-            results.append({"capture": str(path), "error": problem})
-            continue
-        results.append({"capture": str(path), **comparison_fields(compared)})
-        if not as_json:
-            print_comparison(str(path), Path(preset).stem, compared)
+    with fan_out(replayer, _tasks(paths, gpu, overrides), workers.at_most(len(paths))) as finished:
+        for path, result in zip(paths, in_order(finished), strict=True):
+            if isinstance(result, Error):
+                problem = str(result).removeprefix(f"{path}: ")
+                click.echo(f"error: {path}: {problem}", err=True)
+                results.append({"capture": str(path), "error": problem})
+                continue
+            preset, compared = result
+            results.append({"capture": str(path), **comparison_fields(compared)})
+            if not as_json:
+                print_comparison(str(path), preset, compared)
 
     verdicts = [result.get("agrees") for result in results]
     if as_json:
@@ -79,6 +71,31 @@ def compare(
             f"\n{agree:,} agree, {differ:,} differ" + f", {failed:,} could not be replayed" * bool(failed)
         )
     sys.exit(_BAD_INPUT if None in verdicts else _DIFFERS if False in verdicts else 0)
+
+
+def _tasks(paths: list[Path], gpu: str | None, overrides: dict[str, Any]) -> Iterator[_Task]:
+    for path in paths:
+        try:
+            capture = read_capture(path)
+            preset, config = (gpu, {}) if gpu else comparison.nearest_preset(capture.gpu.architecture)
+            yield capture, load_machine(preset, config | overrides)
+        except Error as error:
+            yield error
+
+
+def _replayer(
+    mode: str, seed: int, tolerance: Tolerance
+) -> Callable[[_Task], tuple[str, comparison.Comparison]]:
+    def replay(task: _Task) -> tuple[str, comparison.Comparison]:
+        if isinstance(task, Error):
+            raise task
+        capture, machine = task
+        compared = comparison.compare(capture, machine, mode, seed, tolerance)
+        for arrays in (capture.job.buffers, *(outcome.changed for outcome in capture.outcomes)):
+            arrays.clear()  # the report needs none, and they would travel back with it
+        return machine.name, compared
+
+    return replay
 
 
 def _files(places: tuple[Path, ...]) -> list[Path]:

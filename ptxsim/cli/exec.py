@@ -8,14 +8,12 @@ from pathlib import Path
 
 import click
 
-from ptxsim.archives import replacing
-from ptxsim.cli import options
-from ptxsim.device import MODES, Device
+from ptxsim.archives import check_folder, replacing
+from ptxsim.cli import SIGNALLED, options
 from ptxsim.errors import Error
+from ptxsim.rig import Rig, load_machine
 from ptxsim.toolchain.formats import require_extra
 from ptxsim.toolchain.names import demangling_errors
-
-_SIGNALLED = 128  # plus the signal's number, as shells report it
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -23,12 +21,10 @@ _SIGNALLED = 128  # plus the signal's number, as shells report it
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARGS]...")
 @options.gpu_option
 @options.set_option
-@click.option(
-    "--mode", type=click.Choice(MODES), default="timed", help="Functional is faster, with no caches."
-)
-@click.option("--check", is_flag=True, help="Also look for races, uninitialised reads and barrier misuse.")
-@click.option("--seed", default=0, metavar="N", help="Vary the schedule. 0 is the plain one.")
-@click.option("--max-cycles", type=int, metavar="N", help="Give up on a launch after this many cycles.")
+@options.mode_option
+@options.check_option
+@options.seed_option
+@options.max_cycles_option
 @click.option(
     "--report",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -52,26 +48,21 @@ def exec_(
     """
     if sys.platform != "linux":
         raise Error("exec needs Linux")
-    if report and not report.parent.is_dir():
-        raise Error(f"--report {report}: there is no folder {report.parent}")
+    check_folder("--report", report)
     require_extra()
     from ptxsim.runtime.journal import Journal  # here, so that other commands start quickly
     from ptxsim.runtime.program import run_program
 
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, lambda received, _: sys.exit(_SIGNALLED + received))  # and so tidy up
-    make_device = partial(
-        Device, gpu, mode, check, seed, options.overrides(assignments), max_cycles=max_cycles
-    )
+    machine = load_machine(gpu, options.overrides(assignments))
+    make_device = partial(Rig, machine, mode=mode, check=check, seed=seed, max_cycles=max_cycles)
     journal = Journal(keeps_launches=report is not None)
     with demangling_errors():
         status = run_program(program, arguments, make_device, journal)
 
     if status < 0:
         click.echo(f"ptxsim: {program} was ended by a signal: {signal.strsignal(-status)}", err=True)
-        status = _SIGNALLED - status
-    journal.summarise(f"{Path(gpu).stem}, {mode}" + (f", seed {seed}" if seed else ""))
+        status = SIGNALLED - status
+    journal.summarise(f"{machine.name}, {mode}" + (f", seed {seed}" if seed else ""))
     if report:
         with replacing(report) as unfinished:
             unfinished.write_text(json.dumps({"launches": journal.launches}, indent=2), encoding="utf-8")

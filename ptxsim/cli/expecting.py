@@ -1,27 +1,26 @@
 """ptxsim run --expect"""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
-from ptxsim.cli.launching import LaunchOptions, PreparedLaunch
 from ptxsim.cli.values import parse_argument
 from ptxsim.errors import Error, suggestion
+from ptxsim.functional.memory import DeviceMemory
 from ptxsim.hardware.capture import as_elements
-from ptxsim.hardware.causes import Watchers, explain
+from ptxsim.hardware.causes import explain
 from ptxsim.hardware.differences import Difference, Tolerance, difference
+from ptxsim.plan import Plan
 from ptxsim.ptx.types import Array
-from ptxsim.results import Report
 
 
-def read_expected(texts: tuple[str, ...], launch: PreparedLaunch) -> dict[str, Array]:
+def read_expected(texts: tuple[str, ...], plan: Plan) -> dict[str, Array]:
     """Before the launch, so that a mistake costs no time."""
-    buffers = {name: values for name, (_, values) in launch._buffers.items()}
+    buffers, room = plan.buffers, DeviceMemory(plan.machine.settings["dram.size"])
     expected: dict[str, Array] = {}
     for text in texts:
         try:
-            name, values = parse_argument(text, 0, launch._module._device._memory.check_room)
+            name, values = parse_argument(text, 0, room.check_room)
             if name is None or not isinstance(values, np.ndarray):
                 raise Error("write NAME=FILE.npy")
             if name in expected:
@@ -46,18 +45,8 @@ def _typed_as(buffer: Array, values: Array) -> Array:
 
 
 def differences_from(
-    expected: Mapping[str, Array],
-    results: Mapping[str, Array],
-    tolerance: Tolerance,
-    given: LaunchOptions,
-    mode: str,
-    seed: int,
+    expected: Mapping[str, Array], results: Mapping[str, Array], tolerance: Tolerance, plan: Plan
 ) -> list[Difference]:
-    def rerun(check: bool, watchers: Watchers) -> Report:
-        launch = PreparedLaunch(replace(given, check=check), mode, seed)
-        launch._module._device._observer_factories += watchers
-        return launch.run()[0]
-
     found = [difference(name, as_elements(results[name]), expected[name], tolerance) for name in expected]
-    explain(found, rerun)
+    explain(found, plan)
     return found

@@ -2,26 +2,20 @@
 
 import sys
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import partial
-from hashlib import sha256
 from typing import NamedTuple
 
 import click
 
 from ptxsim.cli import options
-from ptxsim.cli.fan_out import fan_out, jobs_option, runs_option
-from ptxsim.cli.launching import LaunchOptions, PreparedLaunch, launch_options
-from ptxsim.ptx.types import Array
+from ptxsim.cli.launching import LaunchOptions, launch_options, plan_of, title_of
+from ptxsim.fan_out import Workers, fan_out, successes
+from ptxsim.plan import Plan
 from ptxsim.report.outcomes import OUTCOMES_SHOWN, Difference, Outcome, outcomes_json, print_outcomes
 from ptxsim.report.progress import tally
 from ptxsim.report.terminal import BufferChange
 from ptxsim.results import Finding
-
-
-class _Run(NamedTuple):
-    findings: list[Finding]
-    buffers: list[tuple[str, Array]] | None  # None if the launch did not finish
-    printed: list[str]  # sorted, since threads print in no promised order
 
 
 class _Summary(NamedTuple):
@@ -34,32 +28,31 @@ class _Summary(NamedTuple):
 
 @click.command()
 @launch_options
-@runs_option
-@jobs_option
+@options.runs_option
+@options.workers_options
 @options.json_option
-def explore(given: LaunchOptions, runs: int, jobs: int, as_json: bool) -> None:
+def explore(given: LaunchOptions, runs: int, workers: Workers, as_json: bool) -> None:
     """Run a kernel under many schedules, and show each distinct outcome with a seed that replays it."""
-    launch = PreparedLaunch(given)
-    launch.mention_default_arguments()
-    outcomes = _histogram(given, runs, jobs)
+    plan = plan_of(given)
+    outcomes = _histogram(plan, runs, workers)
     listed = outcomes if as_json else outcomes[:OUTCOMES_SHOWN]
-    _add_differences(given, [outcome for outcome in listed if not outcome.failure], jobs)
+    _add_differences(plan, [outcome for outcome in listed if not outcome.failure], workers)
 
     if as_json:
         click.echo(outcomes_json(outcomes, given.warm))
     else:
-        print_outcomes(launch.title, outcomes, given.warm)
+        print_outcomes(title_of(given, plan), outcomes, given.warm)
     first, *others = outcomes
     sys.exit(1 if others or first.failure or (given.check and first.findings) else 0)
 
 
-def _histogram(given: LaunchOptions, runs: int, jobs: int) -> list[Outcome]:
+def _histogram(plan: Plan, runs: int, workers: Workers) -> list[Outcome]:
     outcomes: dict[Hashable, Outcome] = {}
     with (
         tally(runs) as count,
-        fan_out(partial(_summariser, given), range(runs), min(jobs, runs)) as summaries,
+        fan_out(partial(_summariser, plan), range(runs), workers.at_most(runs)) as summaries,
     ):
-        for seed, summary in enumerate(summaries):
+        for seed, summary in enumerate(successes(summaries)):
             outcome = outcomes.setdefault(summary.identity, Outcome(seed, summary.failure))
             outcome.count += 1
             outcome.findings.update(summary.kinds)
@@ -67,53 +60,39 @@ def _histogram(given: LaunchOptions, runs: int, jobs: int) -> list[Outcome]:
     return sorted(outcomes.values(), key=lambda outcome: -outcome.count)
 
 
-def _add_differences(given: LaunchOptions, finished: list[Outcome], jobs: int) -> None:
+def _add_differences(plan: Plan, finished: list[Outcome], workers: Workers) -> None:
     """Replay each output to compare it with the first. A few replays are not worth starting processes."""
     if len(finished) < 2:
         return
     usual, *others = finished
-    jobs = min(jobs, len(others) // OUTCOMES_SHOWN)
+    workers = workers.at_most(len(others) // OUTCOMES_SHOWN)
     with (
         tally(len(others), "replays") as count,
-        fan_out(partial(_comparer, given, usual.seed), [each.seed for each in others], jobs) as comparisons,
+        fan_out(partial(_comparer, plan, usual.seed), [each.seed for each in others], workers) as comparisons,
     ):
-        for outcome, comparison in zip(others, comparisons, strict=True):
+        for outcome, comparison in zip(others, successes(comparisons), strict=True):
             outcome.differences, outcome.prints_differ = comparison
             count()
 
 
-def _run(launch: PreparedLaunch, seed: int) -> _Run:
-    launch.restart(seed)
-    report, changes = launch.run()
-    if changes is None:
-        return _Run(report.findings, None, [])
-    buffers = [(change.name, change.after) for change in changes] + launch.variables()
-    return _Run(report.findings, buffers, sorted(report.output.splitlines()))
-
-
-def _summariser(given: LaunchOptions) -> Callable[[int], _Summary]:
-    launch = PreparedLaunch(given)
-
+def _summariser(plan: Plan) -> Callable[[int], _Summary]:
     def summarise(seed: int) -> _Summary:
-        findings, buffers, printed = _run(launch, seed)
+        run = replace(plan, seed=seed).run()
+        findings = run.report.findings
         kinds = {finding.kind for finding in findings}
-        if buffers is None:
+        if run.buffers is None:
             return _Summary((findings[0].kind, findings[0].details.get("line")), findings[0], kinds)
-        digest = sha256(repr(printed).encode())
-        for _, values in buffers:
-            digest.update(values.tobytes())
-        return _Summary(digest.digest(), None, kinds)
+        return _Summary(run.digest(), None, kinds)
 
     return summarise
 
 
-def _comparer(given: LaunchOptions, usual_seed: int) -> Callable[[int], tuple[list[Difference], bool]]:
-    launch = PreparedLaunch(given)
-    usual = _run(launch, usual_seed)
+def _comparer(plan: Plan, usual_seed: int) -> Callable[[int], tuple[list[Difference], bool]]:
+    usual = replace(plan, seed=usual_seed).run()
 
     def compare(seed: int) -> tuple[list[Difference], bool]:
-        run, differences = _run(launch, seed), []
-        for (name, expected), (_, values) in zip(usual.buffers or [], run.buffers or [], strict=True):
+        run, differences = replace(plan, seed=seed).run(), []
+        for (name, expected), (_, values) in zip(usual.outputs, run.outputs, strict=True):
             if len(indices := BufferChange(name, expected, values).changed_indices()):
                 first = int(indices[0])
                 differences.append(

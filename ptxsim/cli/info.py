@@ -7,11 +7,13 @@ import click
 
 from ptxsim.arguments import declared_type
 from ptxsim.cli import options
-from ptxsim.device import Device, Module
 from ptxsim.functional.decode import try_decode
+from ptxsim.functional.image import Image
+from ptxsim.functional.program import Machine
 from ptxsim.ptx.pointers import pointer_parameters
 from ptxsim.ptx.syntax import Function
 from ptxsim.report.terminal import print_info
+from ptxsim.rig import Rig, load_machine
 from ptxsim.toolchain.loading import find_kernels, load_modules
 from ptxsim.toolchain.names import demangled
 
@@ -23,10 +25,12 @@ from ptxsim.toolchain.names import demangled
 @options.json_option
 def info(file: str, kernel_name: str | None, gpu: str, as_json: bool) -> None:
     """List a file's kernels, their parameters and resources, and all that keeps them from running."""
-    device = Device(gpu)
-    trees = load_modules(file, device._machine.architecture, kernel_name)
-    modules = {tree: Module(device, tree) for tree in trees}
-    kernels = [_summary(modules[tree], kernel) for tree, kernel in find_kernels(file, trees, kernel_name)]
+    device = Rig(machine := load_machine(gpu, {}))
+    trees = load_modules(file, machine.architecture, kernel_name)
+    images = {tree: Image(tree, device.memory) for tree in trees}
+    kernels = [
+        _summary(images[tree], kernel, machine) for tree, kernel in find_kernels(file, trees, kernel_name)
+    ]
     summary = {
         "file": file,
         "version": trees[0].version,
@@ -41,9 +45,9 @@ def info(file: str, kernel_name: str | None, gpu: str, as_json: bool) -> None:
         )
 
 
-def _summary(module: Module, kernel: Function) -> dict[str, Any]:
-    program, problems = try_decode(module._image, kernel, module._device._machine)
-    pointers = pointer_parameters(module._tree, kernel)
+def _summary(image: Image, kernel: Function, machine: Machine) -> dict[str, Any]:
+    program, problems = try_decode(image, kernel, machine)
+    pointers = pointer_parameters(image.module, kernel)
     return {
         "name": kernel.name,
         "parameters": [

@@ -1,11 +1,10 @@
 """A launch as the command line describes it."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import partial, wraps
+from functools import wraps
 from math import prod
-from pathlib import Path
 from typing import Any
 
 import click
@@ -13,18 +12,18 @@ import numpy as np
 
 from ptxsim.arguments import check_count
 from ptxsim.cli import options
-from ptxsim.cli.values import ELEMENT_TYPES, parse_argument
-from ptxsim.device import Device
-from ptxsim.device import Module as LoadedModule
-from ptxsim.errors import Error, LaunchError
+from ptxsim.cli.values import ELEMENT_TYPES, CheckRoom, parse_argument
+from ptxsim.errors import Error
+from ptxsim.functional.launch import Shape
+from ptxsim.functional.memory import DeviceMemory
 from ptxsim.occupancy import as_shape
+from ptxsim.plan import Plan
 from ptxsim.ptx.pointers import pointer_parameters
 from ptxsim.ptx.syntax import Function, Module
 from ptxsim.ptx.types import Array
-from ptxsim.report.terminal import BufferChange
-from ptxsim.results import Report
+from ptxsim.rig import load_machine
 from ptxsim.toolchain.loading import find_kernels, load_modules
-from ptxsim.toolchain.names import demangle_findings, demangled, demangling_errors
+from ptxsim.toolchain.names import demangled, demangling_errors
 
 _DEFAULT_ELEMENTS = 1 << 16
 _DEFAULT_ELEMENTS_PER_THREAD = 16
@@ -35,7 +34,7 @@ _OPTIONS = [
     click.option("--grid", required=True, metavar="X[,Y[,Z]]", help="Blocks in the grid."),
     click.option("--block", required=True, metavar="X[,Y[,Z]]", help="Threads in a block."),
     click.option("--shared", default=0, metavar="BYTES", help="Dynamic shared memory for each block."),
-    click.option("--cluster", default="1", metavar="X[,Y[,Z]]", help="Blocks in a cluster."),
+    click.option("--cluster", metavar="X[,Y[,Z]]", help="Blocks in a cluster, unless the kernel says."),
     click.option(
         "--arg",
         "arguments",
@@ -46,13 +45,9 @@ _OPTIONS = [
     ),
     options.gpu_option,
     options.set_option,
-    click.option(
-        "--check", is_flag=True, help="Also look for races, uninitialised reads and barrier misuse."
-    ),
+    options.check_option,
     click.option("--warm", is_flag=True, help="Start each L1 with copies of the buffers."),
-    click.option(
-        "--max-cycles", type=int, metavar="N", help="Give up, as on a hang, after this many cycles."
-    ),
+    options.max_cycles_option,
 ]
 
 
@@ -63,13 +58,22 @@ class LaunchOptions:
     grid: str
     block: str
     shared: int
-    cluster: str
+    cluster: str | None
     arguments: tuple[str, ...]
     gpu: str
     assignments: tuple[str, ...]
     check: bool
     warm: bool
     max_cycles: int | None
+
+    def shapes(self) -> tuple[Shape, Shape, Shape | None]:
+        """Of the grid, a block and a cluster."""
+
+        def shape(what: str, text: str) -> Shape:
+            return as_shape(what, options.shape(f"--{what}", text))
+
+        cluster = None if self.cluster is None else shape("cluster", self.cluster)
+        return shape("grid", self.grid), shape("block", self.block), cluster
 
 
 def launch_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -87,98 +91,62 @@ def launch_options(command: Callable[..., None]) -> Callable[..., None]:
     return decorated
 
 
-class PreparedLaunch:
-    """A loaded kernel and its arguments, on a device of their own."""
+def plan_of(given: LaunchOptions) -> Plan:
+    """Reads every file that the launch needs."""
+    grid, block, cluster = given.shapes()
+    machine = load_machine(given.gpu, options.overrides(given.assignments))
+    trees = load_modules(given.file, machine.architecture, given.kernel)
+    tree, function = only_kernel(given.file, trees, given.kernel)
+    arguments, buffers = read_arguments(
+        given, tree, function, DeviceMemory(machine.settings["dram.size"]).check_room
+    )
+    return Plan(
+        machine,
+        tree,
+        function.name,
+        grid,
+        block,
+        given.shared,
+        cluster,
+        arguments,
+        buffers,
+        check=given.check,
+        warm=given.warm,
+        max_cycles=given.max_cycles,
+    )
 
-    def __init__(self, given: LaunchOptions, mode: str = "timed", seed: int = 0) -> None:
-        self._given = given
-        self.grid, self._block, self._cluster = (
-            as_shape(what, options.shape(f"--{what}", getattr(given, what)))
-            for what in ("grid", "block", "cluster")
-        )
-        self._make_device = partial(
-            Device,
-            given.gpu,
-            mode,
-            given.check,
-            config=options.overrides(given.assignments),
-            warm=given.warm,
-            max_cycles=given.max_cycles,
-        )
-        device = self._make_device(seed=seed)
-        trees = load_modules(given.file, device._machine.architecture, given.kernel)
-        self._tree, function = only_kernel(given.file, trees, given.kernel)
-        self._function = function
-        self._load(device)
-        shape = f"grid {given.grid}, block {given.block}"
-        self.title = f"{demangled(function.name)}: {shape} on {Path(given.gpu).stem}"
 
-        self.arguments = given.arguments or default_arguments(
-            self._tree, function, prod(self.grid) * prod(self._block)
-        )
-        check_count(function, len(self.arguments))
-        self._values: list[Any] = []
-        self._buffers: dict[str, tuple[int, Array]] = {}  # its position, and what it holds at first
-        for position, (text, label) in enumerate(
-            zip(self.arguments, parameter_labels(function), strict=True)
-        ):
-            name, value = parse_argument(text, position, device._memory.check_room)
-            name, parameter = name or label, function.parameters[position]
-            if not isinstance(value, np.ndarray):
-                self._values.append(value)
-            elif parameter.size != parameter.type.size:  # a struct, by value
-                self._values.append(value.tobytes())
-            elif name in self._buffers:
-                raise Error(f"--arg {text}: two buffers are named {name}")
-            else:
-                self._values.append(device.array(value, name=name))
-                self._buffers[name] = position, value
+def title_of(given: LaunchOptions, plan: Plan) -> str:
+    cluster = f", cluster {given.cluster}" if given.cluster else ""
+    return f"{demangled(plan.kernel)}: grid {given.grid}, block {given.block}{cluster} on {plan.machine.name}"
 
-    def _load(self, device: Device) -> None:
-        self._module = LoadedModule(device, self._tree)
-        self._kernel = self._module.get_function(self._function.name)
 
-    def restart(self, seed: int) -> None:
-        """Move to a new device, so that no buffer, variable or heap block is left from the last run."""
-        device = self._make_device(seed=seed)
-        self._load(device)
-        for name, (position, value) in self._buffers.items():
-            self._values[position] = device.array(value, name=name)
-
-    def variables(self) -> list[tuple[str, Array]]:
-        """What the module's .global variables hold now."""
-        buffers = self._module._image.globals.values()
-        return [(buffer.name, buffer.words(buffer.dtype).copy()) for buffer in buffers]
-
-    def mention_default_arguments(self) -> None:
-        if self.arguments and not self._given.arguments:
-            line = " ".join(f"--arg {shlex.quote(text)}" for text in self.arguments)
-            click.echo(
-                f"No --arg given, so pointers get zeroed buffers and scalars get 0:\n  {line}", err=True
-            )
-
-    def run(
-        self, progress: Callable[[int, int], None] | None = None, watch: Sequence[str] = ()
-    ) -> tuple[Report, list[BufferChange] | None]:
-        """The report, and every buffer before and after; None if the launch did not finish."""
-        try:
-            report = self._kernel(
-                self.grid,
-                self._block,
-                self._values,
-                self._given.shared,
-                self._cluster,
-                progress=progress,
-                watch=watch,
-            )
-        except LaunchError as error:
-            demangle_findings(error.report)
-            return error.report, None
-        demangle_findings(report)
-        return report, [
-            BufferChange(name, before, self._values[position].get())
-            for name, (position, before) in self._buffers.items()
-        ]
+def read_arguments(
+    given: LaunchOptions, tree: Module, function: Function, check_room: CheckRoom
+) -> tuple[list[Any], dict[str, Array]]:
+    """A value or a buffer's name for each parameter, and the buffers."""
+    grid, block, _ = given.shapes()
+    texts = given.arguments or _default_arguments(tree, function, prod(grid) * prod(block))
+    if texts and not given.arguments:
+        line = " ".join(f"--arg {shlex.quote(text)}" for text in texts)
+        click.echo(f"No --arg given, so pointers get zeroed buffers and scalars get 0:\n  {line}", err=True)
+    check_count(function, len(texts))
+    arguments: list[Any] = []
+    buffers: dict[str, Array] = {}
+    for position, (text, label) in enumerate(zip(texts, _parameter_labels(function), strict=True)):
+        name, value = parse_argument(text, position, check_room)
+        name, parameter = name or label, function.parameters[position]
+        if not isinstance(value, np.ndarray):
+            arguments.append(value)
+        elif parameter.size != parameter.type.size:  # a struct, by value
+            arguments.append(value.tobytes())
+        elif name in buffers:
+            raise Error(f"--arg {text}: two buffers are named {name}")
+        else:
+            arguments.append(name)
+            buffers[name] = value
+            check_room("the launch", sum(values.nbytes for values in buffers.values()))
+    return arguments, buffers
 
 
 def only_kernel(file: str, trees: list[Module], name: str | None) -> tuple[Module, Function]:
@@ -192,17 +160,17 @@ def only_kernel(file: str, trees: list[Module], name: str | None) -> tuple[Modul
     return kernels[0]
 
 
-def parameter_labels(function: Function) -> list[str]:
+def _parameter_labels(function: Function) -> list[str]:
     """What to call each parameter. Compilers repeat the kernel's name in it, which says nothing."""
     labels = [parameter.name.removeprefix(f"{function.name}_") for parameter in function.parameters]
     return [label if label.isidentifier() else f"param_{number}" for number, label in enumerate(labels)]
 
 
-def default_arguments(tree: Module, function: Function, threads: int) -> tuple[str, ...]:
+def _default_arguments(tree: Module, function: Function, threads: int) -> tuple[str, ...]:
     pointers = pointer_parameters(tree, function)
     elements = max(_DEFAULT_ELEMENTS, _DEFAULT_ELEMENTS_PER_THREAD * threads)
     texts = []
-    for label, parameter in zip(parameter_labels(function), function.parameters, strict=True):
+    for label, parameter in zip(_parameter_labels(function), function.parameters, strict=True):
         value = "0" if parameter.size == parameter.type.size else f"u8:zeros:{parameter.size}"
         if parameter in pointers:
             element = pointers[parameter]

@@ -1,7 +1,7 @@
 """ptxsim litmus"""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
@@ -9,29 +9,29 @@ from typing import Any
 import click
 
 from ptxsim.cli import options
-from ptxsim.cli.fan_out import fan_out, jobs_option, runs_option
+from ptxsim.fan_out import Workers, fan_out, successes
+from ptxsim.functional.program import Machine
 from ptxsim.litmus.parse import parse_file
 from ptxsim.litmus.run import Ending, LoadedTest
 from ptxsim.litmus.syntax import Unsupported
 from ptxsim.litmus.translate import Translation, translate
 from ptxsim.report.litmus import print_litmus
 from ptxsim.report.progress import tally
-from ptxsim.settings import load_settings
+from ptxsim.rig import load_machine
 
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@runs_option
-@jobs_option
+@options.runs_option
+@options.workers_options
 @options.gpu_option
 @options.set_option
 @options.json_option
 def litmus(
-    files: tuple[str, ...], runs: int, jobs: int, gpu: str, assignments: tuple[str, ...], as_json: bool
+    files: tuple[str, ...], runs: int, workers: Workers, gpu: str, assignments: tuple[str, ...], as_json: bool
 ) -> None:
     """Run litmus tests in Dat3M's PTX format, and count the runs that show each one's outcome."""
-    config = options.overrides(assignments)
-    load_settings(gpu, config)  # so that a bad setting is refused even if no test is supported
+    machine = load_machine(gpu, options.overrides(assignments))
     results: list[dict[str, Any]] = []
     tests: list[Translation] = []
     for file in files:
@@ -42,7 +42,8 @@ def litmus(
             results.append({"file": file, "unsupported": str(reason)})
 
     tasks, total = ((test, seed) for test in tests for seed in range(runs)), len(tests) * runs
-    with tally(total) as count, fan_out(partial(_runner, gpu, config), tasks, min(jobs, total)) as endings:
+    with tally(total) as count, fan_out(partial(_runner, machine), tasks, workers.at_most(total)) as finished:
+        endings = successes(finished)
         for result in (result for result in results if "runs" in result):
             for ending in islice(endings, runs):
                 result["witnesses"] += ending is Ending.WITNESS
@@ -54,6 +55,6 @@ def litmus(
         print_litmus(results)
 
 
-def _runner(gpu: str, config: Mapping[str, Any]) -> Callable[[tuple[Translation, int]], Ending]:
-    load = lru_cache(1)(partial(LoadedTest, gpu=gpu, config=config))
+def _runner(machine: Machine) -> Callable[[tuple[Translation, int]], Ending]:
+    load = lru_cache(1)(partial(LoadedTest, machine=machine))
     return lambda task: load(task[0]).run(task[1])

@@ -1,12 +1,20 @@
 """Options that several commands share."""
 
+import os
 import tomllib
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import click
 
+from ptxsim.device import MODES
 from ptxsim.errors import Error
 from ptxsim.settings import PRESETS
+
+Command = Callable[..., None]
+
+_MOST_JOBS_BY_DEFAULT = 8
 
 gpu_option = click.option(
     "--gpu", default="h100", show_default=True, metavar="NAME", help=f"{', '.join(PRESETS)}, or a TOML file."
@@ -15,6 +23,57 @@ set_option = click.option(
     "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Override a GPU setting."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+mode_option = click.option(
+    "--mode", type=click.Choice(MODES), default="timed", help="Functional is faster, with no caches."
+)
+seed_option = click.option(
+    "--seed", type=click.IntRange(0), default=0, metavar="N", help="Vary the schedule. 0 is the plain one."
+)
+check_option = click.option(
+    "--check", is_flag=True, help="Also look for races, uninitialised reads and barrier misuse."
+)
+max_cycles_option = click.option(
+    "--max-cycles", type=int, metavar="N", help="Give up on a launch, as on a hang, after this many cycles."
+)
+runs_option = click.option(
+    "--runs",
+    type=click.IntRange(1, 10**9),
+    default=200,
+    show_default=True,
+    metavar="N",
+    help="Try seeds 0 to N-1.",
+)
+
+
+def workers_options(command: Command) -> Command:
+    """Give a command --jobs and --scheduler, gathered in its argument `workers`."""
+    from ptxsim.fan_out import Workers  # here, so that other commands start quickly
+
+    @click.option(
+        "--jobs",
+        type=click.IntRange(1, 256),
+        default=min(os.cpu_count() or 1, _MOST_JOBS_BY_DEFAULT),
+        metavar="N",
+        help=f"Processes to use. By default, one for each core, up to {_MOST_JOBS_BY_DEFAULT}.",
+    )
+    @click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster instead of local processes.")
+    @wraps(command)
+    def gathering(*arguments: Any, jobs: int, scheduler: str | None, **given: Any) -> None:
+        if scheduler is not None and not scheduler.strip():
+            raise Error("--scheduler needs an address, such as tcp://HOST:8786")
+        command(*arguments, workers=Workers(jobs, scheduler), **given)
+
+    return gathering
+
+
+def tolerance_options(command: Command) -> Command:
+    for name, kind, metavar, text in [
+        ("--ulps", click.IntRange(0, 2**63), "N", "Let floats differ by this many units in the last place."),
+        ("--atol", click.FloatRange(0), "X", "Let floats differ by this much."),
+        ("--rtol", click.FloatRange(0), "X", "Let floats differ by this fraction of the expected value."),
+    ]:
+        command = click.option(name, type=kind, metavar=metavar, help=text)(command)
+    return command
 
 
 def shape(option: str, text: str) -> list[int]:
@@ -25,14 +84,18 @@ def shape(option: str, text: str) -> list[int]:
 
 
 def overrides(assignments: tuple[str, ...]) -> dict[str, Any]:
-    """Values are written as in a preset, except that a word needs no quotes."""
     config = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise Error(f"--set takes KEY=VALUE, not {assignment!r}")
-        try:
-            config[key] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            config[key] = text
+        config[key] = setting_value(text)
     return config
+
+
+def setting_value(text: str) -> Any:
+    """Written as in a preset, except that a word needs no quotes."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text.strip()

@@ -2,29 +2,18 @@
 
 import re
 import sys
-from math import prod
 from pathlib import Path
 
 import click
-import numpy as np
 
-from ptxsim.arguments import check_count, encode_argument
-from ptxsim.cli import options
-from ptxsim.cli.launching import (
-    LaunchOptions,
-    default_arguments,
-    launch_options,
-    only_kernel,
-    parameter_labels,
-)
-from ptxsim.cli.values import parse_argument
+from ptxsim.archives import check_folder
+from ptxsim.arguments import encode_argument
+from ptxsim.cli.launching import LaunchOptions, launch_options, only_kernel, read_arguments
 from ptxsim.errors import Error, PtxError
 from ptxsim.functional.memory import DeviceMemory
-from ptxsim.hardware.capture import SUFFIX, Capture, Job, check_room
-from ptxsim.occupancy import as_shape
+from ptxsim.hardware.capture import NO_CLUSTER, SUFFIX, Capture, Job, check_room
 from ptxsim.ptx.parse import MAX_BYTES, parse
 from ptxsim.ptx.syntax import Function, Module
-from ptxsim.ptx.types import Array
 from ptxsim.toolchain.loading import load_modules
 
 _ENTRY = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)|(\.entry\s+[\w$%]+\s*(?:\([^()]*\))?)", re.DOTALL)
@@ -48,8 +37,7 @@ def record(given: LaunchOptions, output: Path | None, runs: int, timeout: int) -
     from ptxsim.hardware.recorder import Recorder
 
     output = output or Path(Path(given.file).stem + SUFFIX)
-    if not output.parent.is_dir():
-        raise Error(f"--output {output}: there is no folder {output.parent}")
+    check_folder("--output", output)
     with Recorder() as recorder:
         if given.gpu != "h100" or given.assignments or given.check or given.warm or given.max_cycles:
             click.echo("The options that describe a simulation do not apply to a real GPU.", err=True)
@@ -74,33 +62,20 @@ def summary(capture: Capture) -> str:
 
 def job_of(given: LaunchOptions, architecture: int) -> Job:
     """Nothing is decoded, so the kernel may use what ptxsim does not support."""
-    grid, block, cluster = (
-        as_shape(what, options.shape(f"--{what}", getattr(given, what)))
-        for what in ("grid", "block", "cluster")
-    )
+    grid, block, cluster = given.shapes()
     if not 0 <= given.shared < 1 << 31:
         raise Error(f"--shared cannot be {given.shared}")
     ptx, tree, function = _read(given, architecture)
-    texts = given.arguments or default_arguments(tree, function, prod(grid) * prod(block))
-    check_count(function, len(texts))
+    values, buffers = read_arguments(given, tree, function, check_room)
     arguments: list[str | bytes] = []
-    buffers: dict[str, Array] = {}
-    for position, (text, label) in enumerate(zip(texts, parameter_labels(function), strict=True)):
-        name, value = parse_argument(text, position, check_room)
-        name, parameter = name or label, function.parameters[position]
-        is_buffer = isinstance(value, np.ndarray) and parameter.size == parameter.type.size
-        by_value = value.tobytes() if isinstance(value, np.ndarray) else value
+    for position, (value, parameter) in enumerate(zip(values, function.parameters, strict=True)):
+        is_buffer = isinstance(value, str)
         try:
-            data = encode_argument(parameter, by_value, 0 if is_buffer else None, DeviceMemory(0))
+            data = encode_argument(parameter, value, 0 if is_buffer else None, DeviceMemory(0))
         except Error as error:
-            raise Error(f"--arg {text}: {error}") from None
-        if is_buffer and name in buffers:
-            raise Error(f"--arg {text}: two buffers are named {name}")
-        if is_buffer:
-            buffers[name] = np.asarray(value)
-            check_room("the launch", sum(values.nbytes for values in buffers.values()))
-        arguments.append(name if is_buffer else data)
-    return Job(ptx, function.name, grid, block, arguments, buffers, given.shared, cluster)
+            raise Error(f"argument {position + 1} ({parameter.name}): {error}") from None
+        arguments.append(value if is_buffer else data)
+    return Job(ptx, function.name, grid, block, arguments, buffers, given.shared, cluster or NO_CLUSTER)
 
 
 def _read(given: LaunchOptions, architecture: int) -> tuple[str, Module, Function]:

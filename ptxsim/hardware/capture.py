@@ -12,6 +12,7 @@ SUFFIX = ".ptxcap"
 MAX_BYTES = 1 << 30  # of all the inputs and outputs of a capture
 MAX_OUTCOMES = 10_000
 TIMEOUT = "timeout"
+NO_CLUSTER = (1, 1, 1)  # the launch names none, though the kernel may
 ELEMENT_TYPES = {
     name: TYPES[name]
     for name in "u8 u16 u32 u64 s8 s16 s32 s64 f16 bf16 f32 f64 e4m3 e5m2".split()  # noqa: SIM905
@@ -33,7 +34,7 @@ class Job:
     arguments: list[str | bytes]  # the name of a buffer to point to, or the bytes of a value
     buffers: dict[str, Array]
     shared: int = 0
-    cluster: Shape = (1, 1, 1)
+    cluster: Shape = NO_CLUSTER
 
     def __post_init__(self) -> None:
         self.buffers = {name: as_elements(values) for name, values in self.buffers.items()}

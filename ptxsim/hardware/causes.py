@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from dataclasses import replace
 
 from ptxsim.checks.last_writers import LastWriters
 from ptxsim.functional.engine import Observer
@@ -11,10 +12,8 @@ from ptxsim.functional.memory_ops import Atomic, MemoryOp, Probe, Store
 from ptxsim.functional.ops import Compute, Op
 from ptxsim.functional.program import Program
 from ptxsim.hardware.differences import Cause, Difference, Element
-from ptxsim.results import Finding, Report
-
-Watchers = list[Callable[[Launch], Observer]]
-Rerun = Callable[[bool, Watchers], Report]  # from the same inputs; the flag turns the checks on
+from ptxsim.plan import Plan
+from ptxsim.results import Finding
 
 _APPROXIMATE = re.compile(r".*\.approx|div\.full")
 _FLOAT_SUM = re.compile(r"(atom|red)\..*\badd\b.*\.b?f\d")
@@ -22,7 +21,7 @@ _FUSABLE = re.compile(r"(mul|add|sub)(\.ftz|\.sat)*\.b?f\d")
 _PRIVATE_SPACES = ("shared", "local", "param", "generic")
 
 
-def explain(differences: Iterable[Difference], rerun: Rerun) -> None:
+def explain(differences: Iterable[Difference], plan: Plan) -> None:
     """Fill in the writers and the causes. The checks get a run of their own, as both ask when stores land."""
     wrong = [found for found in differences if found.differing]
     if not wrong:
@@ -34,8 +33,8 @@ def explain(differences: Iterable[Difference], rerun: Rerun) -> None:
         watchers.append(LastWriters(launch, wanted))
         return watchers[0]
 
-    rerun(False, [watch])
-    findings = rerun(True, []).findings
+    replace(plan, check=False).run([watch])
+    findings = replace(plan, check=True).run().report.findings
     (writers,) = watchers
     launch = writers.launch
     flow = _DataFlow(launch.program)

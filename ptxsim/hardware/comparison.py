@@ -1,17 +1,14 @@
 """Replays a capture, and sets the simulator's results beside the GPU's."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 
-from ptxsim.device import Device, Module
-from ptxsim.errors import LaunchError
-from ptxsim.hardware.capture import TIMEOUT, Capture, Job, Outcome
-from ptxsim.hardware.causes import Watchers, explain
+from ptxsim.functional.program import Machine
+from ptxsim.hardware.capture import NO_CLUSTER, TIMEOUT, Capture, Outcome
+from ptxsim.hardware.causes import explain
 from ptxsim.hardware.differences import Cause, Difference, Tolerance, difference, unequal
+from ptxsim.plan import Plan
 from ptxsim.ptx.parse import parse
-from ptxsim.ptx.types import Array
-from ptxsim.results import Finding, Report
+from ptxsim.results import Finding
 
 _PRESETS = {90: "h100", 80: "a100", 75: "t4", 0: "v100"}  # by the first architecture that each stands for
 _KINDS = {  # of finding, for each way that a run on a GPU can fail
@@ -24,8 +21,6 @@ _KINDS = {  # of finding, for each way that a run on a GPU can fail
     "CUDA_ERROR_ILLEGAL_INSTRUCTION": ("trap",),
     "CUDA_ERROR_LAUNCH_FAILED": ("trap", "out-of-bounds"),
 }
-
-MakeDevice = Callable[..., Device]  # takes `check`
 
 
 @dataclass
@@ -56,10 +51,23 @@ def nearest_preset(architecture: int) -> tuple[str, dict[str, int]]:
     return name, {"architecture": architecture} if 80 < architecture < 90 else {}
 
 
-def compare(capture: Capture, make_device: MakeDevice, tolerance: Tolerance) -> Comparison:
+def compare(capture: Capture, machine: Machine, mode: str, seed: int, tolerance: Tolerance) -> Comparison:
     job = capture.job
-    run = partial(_replay, job, make_device)
-    report, results = run(False, [])
+    tree, cluster = parse(job.ptx, "kernel.ptx"), None if job.cluster == NO_CLUSTER else job.cluster
+    plan = Plan(
+        machine,
+        tree,
+        job.kernel,
+        job.grid,
+        job.block,
+        job.shared,
+        cluster,
+        job.arguments,
+        job.buffers,
+        mode,
+        seed,
+    )
+    report, results, _ = plan.run()
     failure = report.findings[0] if results is None else None
 
     def match(outcome: Outcome) -> Match:
@@ -73,7 +81,7 @@ def compare(capture: Capture, make_device: MakeDevice, tolerance: Tolerance) -> 
 
     matches = list(map(match, capture.outcomes))
     nearest = min(matches, key=lambda each: (not each.agrees, not each.buffers, each.differing))
-    explain(nearest.buffers, lambda check, watchers: run(check, watchers)[0])
+    explain(nearest.buffers, plan)
     for found in nearest.buffers:
         if found.differing and _varies(capture, found.name):
             found.causes.append(Cause("varies", "the GPU's own runs do not agree on this buffer"))
@@ -85,19 +93,3 @@ def _varies(capture: Capture, name: str) -> bool:
     before = capture.job.buffers[name]
     first, *others = (each.changed.get(name, before) for each in capture.outcomes if not each.failure)
     return any(len(unequal(first, other)) for other in others)
-
-
-def _replay(
-    job: Job, make_device: MakeDevice, check: bool, watchers: Watchers
-) -> tuple[Report, dict[str, Array] | None]:
-    """The report, and the buffers if the launch finished."""
-    device = make_device(check=check)
-    device._observer_factories += watchers
-    kernel = Module(device, parse(job.ptx, "kernel.ptx")).get_function(job.kernel)
-    arrays = {name: device.array(values, name=name) for name, values in job.buffers.items()}
-    arguments = [arrays[argument] if isinstance(argument, str) else argument for argument in job.arguments]
-    try:
-        report = kernel(job.grid, job.block, arguments, job.shared, job.cluster)
-    except LaunchError as error:
-        return error.report, None
-    return report, {name: array.get() for name, array in arrays.items()}

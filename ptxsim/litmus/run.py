@@ -1,17 +1,16 @@
 """Runs a translated litmus test on the timing model, one seed at a time."""
 
-from collections.abc import Mapping
 from enum import Enum, auto
 from random import Random
-from typing import Any
 
 import numpy as np
 
-from ptxsim.device import Device
 from ptxsim.errors import LaunchError
 from ptxsim.functional.lanes import WARP_SIZE
+from ptxsim.functional.program import Machine
 from ptxsim.litmus.translate import KERNEL, WORD_BYTES, Translation
 from ptxsim.ptx.types import Array
+from ptxsim.rig import Rig
 from ptxsim.timing.core.lines import LINE_BYTES
 
 MAX_CYCLES = 1_000_000
@@ -26,16 +25,16 @@ class Ending(Enum):
 
 
 class LoadedTest:
-    def __init__(self, test: Translation, gpu: str, config: Mapping[str, Any]) -> None:
+    def __init__(self, test: Translation, machine: Machine) -> None:
         self._test = test
-        self._device = Device(gpu, config=config, max_cycles=MAX_CYCLES)
+        self._device = Rig(machine, max_cycles=MAX_CYCLES)
         self._kernel = self._device.load_source(test.ptx).get_function(KERNEL)
 
     def run(self, seed: int) -> Ending:
         test, random = self._test, Random(f"litmus {seed}")  # not the stream that the timing model draws on
         is_warm = seed != 0 and random.random() < _WARM_SHARE
         stagger = self._stagger(random, is_warm) * (seed != 0)
-        self._device._variation = self._device._variation._replace(seed=seed, is_warm=is_warm)
+        self._device.vary(seed, is_warm)
 
         memory = np.zeros((len(test.locations) + 1, LINE_BYTES // WORD_BYTES), np.int64)
         memory[:-1, 0] = [value for _, value in test.locations]

@@ -8,10 +8,11 @@ from functools import partial
 from itertools import count
 from typing import Protocol
 
-from ptxsim.device import Device, Kernel
+from ptxsim.device import Kernel
 from ptxsim.functional.image import Image
 from ptxsim.functional.launch import Shape
 from ptxsim.results import Report
+from ptxsim.rig import Rig
 from ptxsim.runtime.allocations import Allocations
 from ptxsim.runtime.channel import Channel
 from ptxsim.runtime.modules import Entry, Symbol, Unit
@@ -44,12 +45,12 @@ class Event:
 
 
 class Context:
-    def __init__(self, name: str, device: Device, listener: Listener) -> None:
+    def __init__(self, name: str, device: Rig, listener: Listener) -> None:
         self.name = name
         self.device = device
-        self.settings = device._settings
+        self.settings = device.machine.settings
         self.listener = listener
-        self.allocations = Allocations(device._memory)
+        self.allocations = Allocations(device.memory)
         self.handles = count(0x1000, 0x10)
         self.units: dict[int, Unit] = {}
         self.entries: dict[int, Entry] = {}

@@ -9,8 +9,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from subprocess import Popen
 
-from ptxsim.device import Device
 from ptxsim.errors import Error
+from ptxsim.rig import Rig
 from ptxsim.runtime.calls import exports
 from ptxsim.runtime.context import Listener
 from ptxsim.runtime.server import Server
@@ -37,10 +37,10 @@ _USE_SHARED_RUNTIME = (
 
 
 def run_program(
-    program: str, arguments: Sequence[str], make_device: Callable[[], Device], listener: Listener
+    program: str, arguments: Sequence[str], make_device: Callable[[], Rig], listener: Listener
 ) -> int:
     """Return the exit status, or the negated number of the signal that ended the program."""
-    architecture = make_device()._machine.architecture
+    architecture = make_device().machine.architecture
     with ExitStack() as stack:
 
         def held(path: Path) -> str:

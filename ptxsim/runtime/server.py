@@ -10,8 +10,8 @@ from selectors import EVENT_READ, DefaultSelector
 from subprocess import Popen, TimeoutExpired
 
 import ptxsim.runtime.api  # noqa: F401 (declares the functions)
-from ptxsim.device import Device
 from ptxsim.errors import Error
+from ptxsim.rig import Rig
 from ptxsim.runtime.calls import dispatch
 from ptxsim.runtime.channel import Channel
 from ptxsim.runtime.context import Caller, Context, Listener
@@ -24,7 +24,7 @@ _CREDENTIALS = struct.Struct("3I")  # process, user and group
 class Server:
     """Each thread of the program connects for itself, and each process gets a device of its own."""
 
-    def __init__(self, name: str, make_device: Callable[[], Device], listener: Listener) -> None:
+    def __init__(self, name: str, make_device: Callable[[], Rig], listener: Listener) -> None:
         self._name = name
         self._make_device = make_device
         self._listener = listener

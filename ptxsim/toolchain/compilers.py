@@ -7,11 +7,11 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from ptxsim.errors import Error
+from ptxsim.scratch import Scratch, scratch
 
 _WITH_OWN_FEATURES = 90  # from here on, compute_90a and its like add instructions such as wgmma
 
@@ -19,13 +19,13 @@ _WITH_OWN_FEATURES = 90  # from here on, compute_90a and its like add instructio
 @contextmanager
 def compiled(command: list[str], what: str, parent: Path | None = None) -> Iterator[Path]:
     """Yield a compiler's output, which is deleted afterwards."""
-    try:
-        scratch = TemporaryDirectory(prefix="ptxsim-", dir=parent)
-    except OSError as error:
-        raise Error(f"could not build {what}: {error.strerror}") from None
-    with scratch as folder:
-        output = Path(folder, "output")
-        status, messages = _run([*command, "-o", str(output)], folder)
+    with ExitStack() as stack:
+        try:
+            place = stack.enter_context(scratch(parent))
+            output = place.folder / "output"
+            status, messages = _run([*command, "-o", str(output)], place)
+        except OSError as error:
+            raise Error(f"could not build {what}: {error.strerror}") from None
         if status:
             raise Error(f"{Path(command[0]).name} could not build {what}:\n{messages.rstrip()}")
         yield output
@@ -58,17 +58,18 @@ def _nvcc_from_wheels() -> str | None:
     )
 
 
-def _run(command: list[str], folder: str) -> tuple[int, str]:
+def _run(command: list[str], place: Scratch) -> tuple[int, str]:
     with subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         errors="replace",
-        env=os.environ | {"TMPDIR": folder},
+        env=os.environ | {"TMPDIR": str(place.folder)},
         process_group=0,
     ) as process:
         try:
+            place.adopt(process.pid)
             messages, _ = process.communicate()
         except BaseException:
             with suppress(ProcessLookupError):

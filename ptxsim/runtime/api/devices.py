@@ -52,14 +52,14 @@ def version(caller: Caller, result: int) -> None:
 @api("cudaGetDeviceProperties", "cudaGetDeviceProperties_v2", survives_faults=True)
 def properties(caller: Caller, result: int, device: Int) -> None:
     check_device(device)
-    data = packed_properties(caller.context.device._machine, caller.version)
+    data = packed_properties(caller.context.device.machine, caller.version)
     caller.give(result, f"{len(data)}s", data)
 
 
 @api("cudaDeviceGetAttribute", survives_faults=True)
 def attribute(caller: Caller, result: int, number: Int, device: Int) -> None:
     check_device(device)
-    caller.give(result, "i", attribute_of(caller.context.device._machine, number))
+    caller.give(result, "i", attribute_of(caller.context.device.machine, number))
 
 
 @api("cudaDeviceCanAccessPeer")

@@ -79,9 +79,7 @@ def free_async(caller: Caller, address: int, stream: int) -> None:
 @api("cudaMemGetInfo")
 def memory_info(caller: Caller, free_result: int, total_result: int) -> None:
     total = caller.context.settings["dram.size"]
-    caller.give(
-        free_result, "Q", total - sum(buffer.size for buffer in caller.context.device._memory.buffers)
-    )
+    caller.give(free_result, "Q", total - sum(buffer.size for buffer in caller.context.device.memory.buffers))
     caller.give(total_result, "Q", total)
 
 

@@ -1,0 +1,94 @@
+"""A launch that can be run any number of times, on any computer: it refers to no file and no device."""
+
+import copyreg
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from ptxsim.device import Module
+from ptxsim.errors import LaunchError
+from ptxsim.functional.launch import Shape
+from ptxsim.functional.program import Machine
+from ptxsim.ptx import syntax
+from ptxsim.ptx.parse import parse
+from ptxsim.ptx.types import Array
+from ptxsim.results import Report
+from ptxsim.rig import Rig, Watchers
+from ptxsim.toolchain.names import demangle_findings
+
+# A tree travels as its text, since its types are compared by identity.
+copyreg.pickle(syntax.Module, lambda tree: (parse, (tree.text, tree.path)))
+
+
+class Run(NamedTuple):
+    report: Report
+    buffers: dict[str, Array] | None  # None if the launch did not finish
+    variables: list[tuple[str, Array]]  # the module's, in .global
+
+    @property
+    def outputs(self) -> list[tuple[str, Array]]:
+        return [*(self.buffers or {}).items(), *self.variables]
+
+    @property
+    def printed(self) -> list[str]:
+        """Sorted, since threads print in no promised order."""
+        return sorted(self.report.output.splitlines())
+
+    def digest(self) -> bytes | None:
+        """The same for runs that finish with the same output."""
+        if self.buffers is None:
+            return None
+        digest = sha256(repr(self.printed).encode())
+        for _, values in self.outputs:
+            digest.update(values.tobytes())
+        return digest.digest()
+
+
+@dataclass(frozen=True)
+class Plan:
+    machine: Machine
+    tree: syntax.Module
+    kernel: str
+    grid: Shape
+    block: Shape
+    shared: int
+    cluster: Shape | None
+    arguments: Sequence[Any]  # a str names a buffer
+    buffers: Mapping[str, Array]
+    mode: str = "timed"
+    seed: int = 0
+    check: bool = False
+    warm: bool = False
+    max_cycles: int | None = None
+
+    def run(
+        self,
+        watchers: Watchers = (),
+        progress: Callable[[int, int], None] | None = None,
+        watch: Sequence[str] = (),
+    ) -> Run:
+        """On a new device, so that no buffer, variable or heap block is left from another run."""
+        device = Rig(
+            self.machine,
+            watchers,
+            mode=self.mode,
+            check=self.check,
+            seed=self.seed,
+            warm=self.warm,
+            max_cycles=self.max_cycles,
+        )
+        module = Module(device, self.tree)
+        kernel = module.get_function(self.kernel)
+        arrays = {name: device.array(values, name=name) for name, values in self.buffers.items()}
+        values = [arrays[argument] if isinstance(argument, str) else argument for argument in self.arguments]
+        try:
+            report = kernel(
+                self.grid, self.block, values, self.shared, self.cluster, progress=progress, watch=watch
+            )
+            buffers = {name: array.get() for name, array in arrays.items()}
+        except LaunchError as error:
+            report, buffers = error.report, None
+        demangle_findings(report)
+        variables = [(each.name, each.words(each.dtype)) for each in module._image.globals.values()]
+        return Run(report, buffers, variables)

@@ -1,0 +1,47 @@
+"""A device as ptxsim's own commands use it: made from settings in hand, with its insides in reach."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ptxsim.device import Device
+from ptxsim.functional.engine import Observer
+from ptxsim.functional.launch import Launch
+from ptxsim.functional.memory import DeviceMemory
+from ptxsim.functional.program import Machine
+from ptxsim.settings import load_settings
+
+Watchers = Iterable[Callable[[Launch], Observer]]
+
+_ROOT_PRESET = "v100"  # every other preset overrides this one
+
+
+def load_machine(gpu: str, overrides: Mapping[str, Any]) -> Machine:
+    """It refers to no file, so it can be sent to another computer."""
+    return Machine(Path(gpu).stem, load_settings(gpu, overrides))
+
+
+def changed(machine: Machine, overrides: Mapping[str, Any]) -> Machine:
+    return Machine(machine.name, load_settings(_ROOT_PRESET, _overrides_of(machine) | dict(overrides)))
+
+
+def _overrides_of(machine: Machine) -> dict[str, Any]:
+    root = load_settings(_ROOT_PRESET, {})
+    return {key: value for key, value in machine.settings.items() if value != root[key]}
+
+
+class Rig(Device):
+    """`options` are those of Device."""
+
+    def __init__(self, machine: Machine, watchers: Watchers = (), **options: Any) -> None:
+        super().__init__(_ROOT_PRESET, config=_overrides_of(machine), **options)
+        self.machine = self._machine = machine
+        self._observer_factories += watchers
+
+    @property
+    def memory(self) -> DeviceMemory:
+        return self._memory
+
+    def vary(self, seed: int, warm: bool) -> None:
+        """For the launches that follow, which keep the kernels that are loaded."""
+        self._variation = self._variation._replace(seed=seed, is_warm=warm)
