@@ -189,7 +189,10 @@ class Site:
         if variable.space != "shared":
             return variable.space, Constant(program.image.address_of(variable), U64)
         if variable.size:
-            return "shared", Constant(program.static_shared.offset_of(variable), U64)
+            start = program.static_shared.offset_of(variable)
+            if special.reaches_cluster(program.module):
+                return "shared", _displaced(self.special(special.SHARED_START, U64), start, U64)
+            return "shared", Constant(start, U64)
         program.dynamic_shared_alignment = max(program.dynamic_shared_alignment, variable.alignment)
         return "shared", self.special(special.DYNAMIC_SHARED_START, U64)
 

@@ -54,7 +54,9 @@ def ldmatrix(site: Site, d: Operand, a: Operand) -> list[Op]:
         return [_fragment(matrices[:, m]) for m in range(count)]
 
     address, target = Derived(rows_only, given), site.targets(d, B32, count)
-    return aligned(site, Load(site.origin, space, address, _ROW_BYTES, target, lambda raw: fragments([raw])))
+    load = Load(site.origin, space, address, _ROW_BYTES, target, lambda raw: fragments([raw]))
+    load.addressing_lanes = 8 * count
+    return aligned(site, load)
 
 
 @lowering("stmatrix.sync.aligned.m8n8.count{.trans}{.space}.b16 [a], r", since=90, **_CHOICES)

@@ -5,8 +5,6 @@ from functools import partial
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from ptxsim.functional.batch import Batch
 from ptxsim.functional.forms import Form, Function, lowering
 from ptxsim.functional.isa.matrix_movement import aligned
@@ -179,10 +177,7 @@ def mma_sparse(
             raise batch.wave.fault_in("trap", op, batch, lanes, problem)
 
     def row_by_row(a: Array, b: Array, c: Array, e: list[Array]) -> list[Array]:
-        """Each row of A meets its own choice of B's elements."""
-        columns = sparsity.columns(sparsity.indices(e))
-        chosen = b.mT[np.arange(len(b))[:, None, None], columns].reshape(-1, stored.k, shape.n)
-        return [a.reshape(-1, 1, stored.k), chosen.mT, c.reshape(-1, 1, shape.n)]
+        return sparsity.row_by_row(a, b, c, sparsity.indices(e))
 
     checking = Action(site.costing("none"), check, [site.sources(a, B32, left.count), metadata])
     return aligned(site, checking, *_multiply(site, fragments, (d, a, b, c), row_by_row, [metadata]))

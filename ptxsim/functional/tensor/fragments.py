@@ -23,6 +23,16 @@ def across_lanes(function: Callable[..., list[Array]]) -> Callable[..., list[Arr
     return adapted
 
 
+def elements_of(words: Array, type_: Type) -> Array:
+    """What each row of words holds, in order."""
+    bits, dtype = type_.bits, type_.dtype
+    if bits >= 8:
+        return (words & _TF32_BITS if type_.name == "tf32" else words).view(dtype)
+    at_top = words.view(np.uint8)[..., None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+    elements: Array = at_top.view(dtype) >> 8 - bits
+    return elements.reshape(len(words), -1)
+
+
 class Fragment:
     """One matrix operand."""
 
@@ -31,25 +41,22 @@ class Fragment:
         self.type = type_
         self.register_type = type_ if type_.bits >= 32 and type_.name != "tf32" else B32
         self.count = layout.rows.shape[1] // per_register(type_)
-        self._shape = layout.shape
-        self._cells = np.ravel_multi_index(layout, self._shape).ravel()
+        self.shape = layout.shape
+        self._cells = np.ravel_multi_index(layout, self.shape).ravel()
         self._holders = np.unique(self._cells, return_index=True)[1]  # the first, where there are copies
 
     def matrices(self, registers: Sequence[Array]) -> Array:
         """As [warps, rows, columns]."""
-        words = bits_of(np.stack(registers, axis=-1))
-        elements = self._elements(words.reshape(len(words), -1))
-        return elements.take(self._holders, axis=1).reshape(-1, *self._shape)
+        return self.from_words(bits_of(np.stack(registers, axis=-1)))
+
+    def from_words(self, words: Array) -> Array:
+        """The same, from registers as [warps, lanes, count]."""
+        elements = elements_of(words.reshape(len(words), -1), self.type)
+        return elements.take(self._holders, axis=1).reshape(-1, *self.shape)
 
     def registers(self, matrices: Array) -> list[Array]:
-        elements = matrices.reshape(-1, len(self._holders)).take(self._cells, axis=1)
-        words = elements.view(self.register_type.dtype).reshape(-1, WARP_SIZE, self.count)
-        return list(words.transpose(2, 0, 1).copy())
+        return list(self.words(matrices).transpose(2, 0, 1).copy())
 
-    def _elements(self, words: Array) -> Array:
-        bits, dtype = self.type.bits, self.type.dtype
-        if bits >= 8:
-            return (words & _TF32_BITS if self.type.name == "tf32" else words).view(dtype)
-        at_top = words.view(np.uint8)[..., None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
-        elements: Array = at_top.view(dtype) >> 8 - bits
-        return elements.reshape(len(words), -1)
+    def words(self, matrices: Array) -> Array:
+        elements = matrices.reshape(-1, len(self._holders)).take(self._cells, axis=1)
+        return elements.view(self.register_type.dtype).reshape(-1, WARP_SIZE, self.count)

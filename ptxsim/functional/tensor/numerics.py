@@ -8,10 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ptxsim.functional.rounding import limits
-from ptxsim.ptx.types import Array
+from ptxsim.ptx.types import Array, DType
 
 _NO_EXPONENT = -4096  # of a zero, which has no say in the alignment
 _PRODUCTS_AT_ONCE = 1 << 16  # so that they stay in the host's cache
+_WIDE_RESULT = 1024  # elements, from which a product is worth doing by itself
+_WIDEST_STRIP = 128  # columns; beyond that the products leave the cache, and BLAS starts threads
+_MODERATE_EXPONENT = 50  # of a factor, and twice that of an addend
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ _ADDERS = {
     (90, 16): Adder(16, 25, (-21, -133)),
     (90, 32): Adder(8, 25, (-21, -133)),
 }
+WARPGROUP_FP8_ADDER = Adder(32, 13, (-21, -133), result_bits=13)
 
 
 def adder_of(architecture: int, factor_bits: int) -> Adder:
@@ -39,6 +43,70 @@ def adder_of(architecture: int, factor_bits: int) -> Adder:
 
 def accumulate(adder: Adder, a: Array, b: Array, c: Array) -> Array:
     """a times b plus c, in c's type."""
+    is_wide = c[0].size >= _WIDE_RESULT and a.shape[2] == adder.block
+    if not is_wide:
+        return _accumulate_any(adder, a, b, c)
+    d = np.empty_like(c)
+    left, right = _Factors(a, 1.0), _Factors(b, 2.0)
+    is_moderate = left.is_moderate & right.is_moderate & _is_moderate(c, 2 * _MODERATE_EXPONENT)
+    if not is_moderate.all():
+        d[~is_moderate] = _accumulate_any(adder, a[~is_moderate], b[~is_moderate], c[~is_moderate])
+    chosen, step = np.flatnonzero(is_moderate), max(2 * _PRODUCTS_AT_ONCE // (c[0].size * adder.block), 1)
+    for start in range(0, len(chosen), step):
+        part = chosen[start : start + step]
+        for first in range(0, c.shape[2], _WIDEST_STRIP):
+            strip = slice(first, first + _WIDEST_STRIP)
+            weights = left.weights[part].mT @ right.weights[part, :, strip]
+            products = left.columns[part] @ right.columns[part, :, strip].mT
+            d[part, :, strip] = _add_moderate_block(adder, products, weights, c[part, :, strip])
+    return d
+
+
+def _is_moderate(values: Array, exponent: int) -> Array:
+    sizes = np.abs(values.astype(np.float32, copy=False))
+    is_extreme = ~(sizes < 2.0**exponent) | (sizes < 2.0**-exponent) & (sizes != 0)
+    return ~np.asarray(is_extreme.any(axis=(1, 2)))
+
+
+class _Factors:
+    """One side of a batch of products, as [batch, K, rows], arranged so that BLAS does what it can exactly.
+
+    A weight is 256 to the power of the exponent, so a sum of products of weights tells the largest
+    exponent. Each column has one of zeros beside it, since NumPy keeps outer products from BLAS.
+    """
+
+    def __init__(self, matrices: Array, scale: float) -> None:
+        values = matrices.mT.astype(np.float32, order="C")
+        self.is_moderate = _is_moderate(values, _MODERATE_EXPONENT)
+        exponents = _biased_exponents(values, matrices.dtype)
+        self.weights = (scale * 256.0 ** (np.arange(256) - 127) * (np.arange(256) > 0)).take(exponents)
+        self.columns = np.stack([values, np.zeros_like(values)], axis=2).mT
+
+
+def _biased_exponents(singles: Array, stored_as: DType) -> Array:
+    """As in an f32: 127 more than the exponent, and 0 for a zero."""
+    exponents: Array = singles.view(np.int32) >> 23 & 255
+    least = limits(stored_as).minexp + 127
+    return exponents if least == 1 else np.maximum(exponents, (exponents > 0) * np.int32(least))
+
+
+def _add_moderate_block(adder: Adder, products: Array, weights: Array, c: Array) -> Array:
+    """The rule of `_add_block`, for values with which it is exact in f32 and s32. That is far quicker."""
+    is_single, addend = c.itemsize == 4, c.astype(np.float32, copy=False)
+    largest = np.maximum(
+        (weights.view(np.int64) >> 55).astype(np.int32) - 1, _biased_exponents(addend, c.dtype)
+    )
+    largest = np.maximum(largest, max(adder.least_exponents[is_single], -2 * _MODERATE_EXPONENT) + 127)
+    scale = (2 * 127 + adder.fraction_bits - largest << 23).view(np.float32)
+    products *= scale[:, None]
+    total: Array = products.sum(axis=1, dtype=np.int32).astype(np.float64) + np.trunc(addend * scale)
+    if not is_single:
+        return np.asarray((total / scale).astype(c.dtype) + 0)
+    total.view(np.int64)[...] &= -1 << 52 - adder.result_bits
+    return np.asarray(total.astype(np.float32) / scale)
+
+
+def _accumulate_any(adder: Adder, a: Array, b: Array, c: Array) -> Array:
     d = np.empty_like(c)
     step = max(_PRODUCTS_AT_ONCE // (c[0].size * adder.block), 1)
     for start in range(0, len(c), step):

@@ -1,4 +1,4 @@
-"""The arithmetic behind each form of mma and wmma.mma, on batches of matrices as in numerics.py."""
+"""The arithmetic behind each form of mma, wmma.mma and wgmma, on batches of matrices as in numerics.py."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +10,7 @@ from ptxsim.functional import doubles
 from ptxsim.functional.forms import Form
 from ptxsim.functional.program import Machine
 from ptxsim.functional.rounding import canonical
-from ptxsim.functional.tensor.numerics import Adder, accumulate, adder_of
+from ptxsim.functional.tensor.numerics import WARPGROUP_FP8_ADDER, Adder, accumulate, adder_of
 from ptxsim.ptx.types import F16, F32, F64, Array, Type
 
 Product = Callable[[Array, Array, Array], Array]
@@ -23,7 +23,7 @@ def product_of(form: Form, factor: Type, machine: Machine) -> Product:
     if factor is F64:
         return partial(_chain_of_fmas, form.rnd or "rn") if is_exact else partial(_by_blas, np.float64)
     floats = _as_hardware(form, factor, machine.architecture) if is_exact else partial(_by_blas, np.float32)
-    sums = (form.dtype if form.dtype is form.ctype else F32).dtype
+    sums = (form.dtype if form.ctype in (form.dtype, None) else F32).dtype
     return lambda a, b, c: canonical(
         floats(a, b, c.astype(sums, copy=False)).astype(form.dtype.dtype, copy=False)
     )
@@ -32,6 +32,8 @@ def product_of(form: Form, factor: Type, machine: Machine) -> Product:
 def _as_hardware(form: Form, factor: Type, architecture: int) -> Product:
     if form.shape == "m8n8k4" and architecture >= 80:
         return _on_float_units
+    if factor.bits == 8 and form.opcode == "wgmma":
+        return partial(accumulate, WARPGROUP_FP8_ADDER)
     if factor.bits == 8 and architecture >= 90:
         return partial(_widened_to_f16, adder_of(architecture, F16.bits))
     adder = adder_of(architecture, factor.bits)

@@ -1,4 +1,4 @@
-"""The metadata of mma.sp, which says where in its row each stored element of A belongs (PTX ISA 9.7.14.6).
+"""The metadata of a sparse A, which says where in its row each stored element belongs (PTX ISA 9.7.14.6).
 
 A row is cut into groups of four units, of which two are stored, each with a 2-bit index. A unit has
 16 bits, or 8 for the smaller types: so it is half of a tf32, and two 4-bit integers.
@@ -36,6 +36,12 @@ class Sparsity:
         unit = self._units // 2 * 4 + indices[..., self._units]
         columns: Array = (unit * self._unit_bits + self._bit_in_unit) // self._bits
         return columns
+
+    def row_by_row(self, a: Array, b: Array, c: Array, indices: Array) -> list[Array]:
+        """A batch of dense products, in which each row of A meets its own choice of B's elements."""
+        stored, n = a.shape[2], c.shape[2]
+        chosen = b.mT[np.arange(len(b))[:, None, None], self.columns(indices)].reshape(-1, stored, n)
+        return [a.reshape(-1, 1, stored), chosen.mT, c.reshape(-1, 1, n)]
 
     def undefined_rows(self, indices: Array, a: Array) -> Array:
         """Indices do not matter where the elements are zeros, as in the padding of a tile."""
