@@ -16,8 +16,9 @@ Settings = Mapping[str, Any]  # by dotted key
 
 _FOLDER = Path(__file__).parent / "presets"
 PRESETS = sorted(path.stem for path in _FOLDER.glob("*.toml"))
-_MAY_BE_ZERO = ("latency", "_reserved", "queue_cycles", "interval", "group.size")
+_MAY_BE_ZERO = ("latency", "_reserved", "queue_cycles", "interval", "group.size", "compiler.registers")
 _MOST = {
+    "compiler.registers": 255,
     "count": 4096,
     "slices": 4096,
     "channels": 4096,
@@ -87,7 +88,8 @@ def _checked(key: str, value: Any, kind: type) -> Any:
         )
         needed = f"a number from {_LEAST_RATE} to {_MOST_OTHERWISE}"
     else:
-        least, most = int(not key.endswith(_MAY_BE_ZERO)), _MOST.get(key.rpartition(".")[2], _MOST_OTHERWISE)
+        least = int(not key.endswith(_MAY_BE_ZERO))
+        most = next((most for ending, most in _MOST.items() if key.endswith(ending)), _MOST_OTHERWISE)
         is_valid = isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= most
         needed = f"a whole number from {least} to {most}"
     if not is_valid:
