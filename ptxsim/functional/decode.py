@@ -14,6 +14,7 @@ from ptxsim.functional.ops import Op, Origin
 from ptxsim.functional.program import Machine, Program
 from ptxsim.functional.selection import select
 from ptxsim.functional.site import Site
+from ptxsim.functional.tensor.in_flight import follow_accumulators
 from ptxsim.ptx.flow import components
 from ptxsim.ptx.symbols import Names
 from ptxsim.ptx.syntax import BadStatement, Function, Instruction, Label
@@ -48,6 +49,7 @@ def try_decode(image: Image, kernel: Function, machine: Machine) -> tuple[Progra
             frame = Frame(program, routine)
             _form_blocks(frame, _decode_statements(frame, names, problems))
             fuse(program, routine.entry)
+            follow_accumulators(program, routine.entry)
             bodies[routine] = arrange(routine.entry)
         if any(not isinstance(call.callee, Routine) for call in program.calls):
             for function, address in image.pointed_to.items():
