@@ -77,8 +77,8 @@ def run_mma(name, a, b, c, **options):
     )
 
 
-def from_fragments(elements, shape):
-    places = oracle.fragments(np.arange(np.prod(shape)).reshape(shape), oracle.c_cell)
+def from_fragments(elements, shape, cell=oracle.c_cell):
+    places = oracle.fragments(np.arange(np.prod(shape)).reshape(shape), cell)
     matrices = np.empty(shape, elements.dtype)
     matrices.reshape(-1)[places] = elements
     return matrices

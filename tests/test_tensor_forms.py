@@ -32,7 +32,7 @@ WMMA_SHAPES = {
 
 # ptxas lets these through, but the manual gives them no meaning.
 UNDOCUMENTED = r"m8n8k4\S*bf16|^mma\S*[su]4\S*popc|(load|store)\S*m8n8k(32|128).f32"
-DECLARATIONS = ".reg .b32 r<64>; .reg .b64 d<64>;"
+DECLARATIONS = ".reg .b32 r<128>; .reg .b64 d<64>; .reg .pred p;"
 
 
 def registers(count, type_):
@@ -146,3 +146,40 @@ def test_ptxas_agrees(sm, candidates, tmp_path):
 def test_refusals_say_why(gpu, line, message):
     with pytest.raises(ptxsim.PtxError, match=message):
         launch(line.format(*(vector("%r", count) for count in range(5))) + ";", block=32, gpu=gpu)
+
+
+def wgmma_candidates():
+    """Each form with the operands of its own type, and then one form with other operands."""
+    widths, extras = [8, 24, 40, 48, 240, 256], ["", ".satfinite", ".xor.popc", ".and.popc"]
+    for sp, n, (a, b), d, extra in product(["", ".sp"], widths, PAIRS, ["f16", "f32", "s32"], extras):
+        if BITS[a] in (4, 64) or not is_plausible(a, d) or (extra and n > 8):
+            continue
+        name = f"wgmma.mma_async{sp}.sync.aligned.m64n{n}k{256 // BITS[a] << bool(sp)}.{d}.{a}.{b}{extra}"
+        start, rest = f"{name} {vector('r', n * BITS[d] // 64)}", f"{', r0, 0' * bool(sp)}, 1"
+        rest += ", 1, -1" * (d != "s32") + ", 1" * (BITS[a] == 16)
+        yield f"{start}, {vector('r', 4)}, d1{rest};"
+        yield f"{start}, d0, d1{rest}{', 0' * (BITS[a] == 16)};"
+    start = f"wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {vector('r', 4)}"
+    for rest in [
+        "0, 1, 1, 0, 0",
+        "p, -1, -1, 1, 1",
+        "1, 0, 1, 0, 0",
+        "1, 1, 1, 2, 0",
+        "r0, 1, 1, 0, 0",
+        "1, 1, 1, 0",
+    ]:
+        yield f"{start}, d0, 64, {rest};"
+
+
+def loads(line):
+    try:
+        ptxsim.Device("h100").load_source(kernel_source(DECLARATIONS + line)).get_function("k")
+    except ptxsim.PtxError:
+        return False
+    return True
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
+def test_ptxas_agrees_on_wgmma(tmp_path):
+    lines = list(wgmma_candidates())
+    assert set(filter(loads, lines)) == assemble(lines, "90a", tmp_path)[1]

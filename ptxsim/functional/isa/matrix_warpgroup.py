@@ -1,0 +1,129 @@
+"""Asynchronous products of a warpgroup: wgmma (PTX ISA 9.7.15) and setmaxnreg (9.7.19.5)."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from ptxsim.functional.forms import Function, lowering
+from ptxsim.functional.isa.matrix_movement import aligned
+from ptxsim.functional.operands import Register, Targets
+from ptxsim.functional.ops import Compute, Op
+from ptxsim.functional.site import Site
+from ptxsim.functional.tensor import layouts
+from ptxsim.functional.tensor.fragments import Fragment
+from ptxsim.functional.tensor.in_flight import OLDEST
+from ptxsim.functional.tensor.layouts import Shape
+from ptxsim.functional.tensor.ops import CommitGroup, FenceRegisters, GatherWarpgroup, Multiply, WaitGroup
+from ptxsim.functional.tensor.products import product_of
+from ptxsim.functional.tensor.sparsity import Sparsity
+from ptxsim.functional.tensor.tiles import Tile
+from ptxsim.functional.tensor.warpgroup import ROWS, WARPS, Recipe
+from ptxsim.ptx.constants import integer
+from ptxsim.ptx.syntax import BadStatement, Operand, Vector
+from ptxsim.ptx.types import B32, B64, PRED, TYPES, Type
+
+_ANY_N = range(8, 257, 8)
+_INTEGER_N = (8, 16, 24, *range(32, 257, 16))
+_ROW_BITS = 256  # that A stores
+
+# The types of A and B, the types of D, the last modifiers, and the last operands.
+_ROWS = [
+    ("f16", "f16 f32", "", ", scale_a, scale_b, trans_a?, trans_b"),
+    ("bf16", "f32", "", ", scale_a, scale_b, trans_a?, trans_b"),
+    ("tf32", "f32", "", ", scale_a, scale_b"),
+    ("e4m3 e5m2", "f16 f32", "", ", scale_a, scale_b"),
+    ("s8 u8", "s32", "{.satfinite}", ""),
+    ("b1", "s32", ".and.popc", ""),
+]
+_HOPPER: dict[str, Any] = {"since": 90, "cost": "barrier"}
+
+
+def _in_every_row(is_sparse: bool) -> Callable[[Function], Function]:
+    def declare(function: Function) -> Function:
+        for factors, sums, modifiers, operands in _ROWS[: -1 if is_sparse else None]:
+            k = _ROW_BITS // TYPES[factors.split()[0]].bits << is_sparse
+            shapes = " ".join(f"m64n{n}k{k}" for n in (_INTEGER_N if sums == "s32" else _ANY_N))
+            syntax = (
+                f"wgmma.mma_async{'.sp' * is_sparse}.sync.aligned.shape.dtype.atype.btype{modifiers} "
+                f"d, a, b, {'metadata, selector, ' * is_sparse}scale_d{operands}"
+            )
+            lowering(syntax, shape=shapes, dtype=sums, atype=factors, btype=factors, **_HOPPER)(function)
+        return function
+
+    return declare
+
+
+@cache
+def _fragment(matrix: str, shape: Shape, type_: Type) -> Fragment:
+    """Each warp holds its 16 rows as it would for mma."""
+    return Fragment(layouts.of_mma(matrix, shape._replace(m=ROWS // WARPS), type_), type_)
+
+
+def _one_of(operand: Operand, what: str, *choices: int) -> int:
+    """Constants are held as 64 bits."""
+    for choice in choices:
+        if isinstance(operand, int) and (operand - choice) % (1 << 64) == 0:
+            return choice
+    raise BadStatement(f"{what} must be the constant {' or '.join(map(str, choices))}")
+
+
+@_in_every_row(is_sparse=False)
+@_in_every_row(is_sparse=True)
+def mma_async(site: Site, d: Operand, a: Operand, b: Operand, *rest: Operand) -> list[Op]:
+    form, shape, is_in_registers = site.form, Shape.named(site.form.shape), isinstance(a, Vector)
+    stored = shape._replace(k=_ROW_BITS // form.atype.bits)
+    sparsity = metadata = None
+    if form.sp:
+        metadata, rest = site.source(rest[0], B32), rest[1:]
+        sparsity, rest = Sparsity(form.atype, stored.k, rest[0], is_ordered=False), rest[1:]
+    scale_d = (
+        _one_of(rest[0], "scale-d, unless it is a predicate,", 0, 1) if isinstance(rest[0], int) else rest[0]
+    )
+    signs = [_one_of(scale, "the scale of a factor", 1, -1) for scale in rest[1:3]]
+    flips = [bool(_one_of(flag, "a flag for transposing", 0, 1)) for flag in rest[3:]]
+    if flips and len(flips) != 2 - is_in_registers:
+        raise BadStatement("A has a flag for transposing if it is in shared memory, and not otherwise")
+    trans_a, trans_b = [False, False, *flips][-2:]
+
+    left = (
+        _fragment("a", stored, form.atype)
+        if is_in_registers
+        else Tile("A", form.atype, ROWS, stored.k, trans_a)
+    )
+    right, sums = Tile("B", form.btype, shape.n, shape.k, trans_b), _fragment("d", shape, form.dtype)
+    product = product_of(form, form.atype, site.program.machine)
+    recipe = Recipe(left, right, sums, product, signs.count(-1) == 1, sparsity)
+
+    accumulators = site.sources(d, B32, sums.count)
+    if not all(isinstance(item, Register) for item in site.targets(d, B32, sums.count).items):
+        raise BadStatement("the accumulators must be registers")
+    fragment = site.sources(a, B32, left.count) if isinstance(left, Fragment) else None
+    descriptors = [site.source(operand, B64) for operand in ([b] if is_in_registers else [a, b])]
+    adds = site.source(scale_d, PRED)
+    return aligned(site, Multiply(site.origin, recipe, accumulators, fragment, descriptors, metadata, adds))
+
+
+@lowering("wgmma.fence.sync.aligned", **_HOPPER)
+def fence(site: Site) -> list[Op]:
+    return aligned(site, FenceRegisters(site.origin))
+
+
+@lowering("wgmma.commit_group.sync.aligned", **_HOPPER)
+def commit_group(site: Site) -> list[Op]:
+    return aligned(site, CommitGroup(site.origin))
+
+
+@lowering("wgmma.wait_group.sync.aligned spared", **_HOPPER)
+def wait_group(site: Site, spared: Operand) -> list[Op]:
+    if not 0 <= integer(spared) < OLDEST:
+        raise BadStatement(f"wgmma.wait_group can leave from 0 to {OLDEST - 1} groups pending")
+    gather = GatherWarpgroup(site.costing("none"), site.origin.instruction)
+    return [gather, WaitGroup(site.origin, integer(spared), site.temporary(PRED))]
+
+
+@lowering("setmaxnreg.action.sync.aligned.u32 count", action="inc dec", **_HOPPER)
+def setmaxnreg(site: Site, count: Operand) -> list[Op]:
+    """A hint: registers are not handed out here, so there is always room."""
+    if integer(count) not in range(24, 257, 8):
+        raise BadStatement("setmaxnreg needs a multiple of 8, from 24 to 256")
+    return aligned(site, Compute(site.origin, tuple, [], Targets([])))
