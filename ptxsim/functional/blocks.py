@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from ptxsim.functional.batch import Batch
+from ptxsim.functional.calls import Call
 from ptxsim.functional.control import Terminator
 from ptxsim.functional.memory_ops import Load
 from ptxsim.functional.ops import Op
@@ -85,6 +87,26 @@ def arrange(entry: Block) -> list[Block]:
         if turn is not loop.head:
             twins.setdefault(max(loop.body, key=place.__getitem__), []).append(turn)
     return [each for block in blocks for each in (block, *twins.get(block, []))]
+
+
+def straight_runs(blocks: list[Block], entries: list[Block]) -> Iterator[list[Block]]:
+    """The basic blocks as ptxas sees them: ours also end at barriers and warp-wide instructions."""
+    # By terminator, since a twin and its head are one place.
+    entrances = Counter(each.terminator for block in blocks for each in block.successors())
+    entrances.update(entry.terminator for entry in entries)
+    following = {}
+    for block in blocks:
+        end, successors = block.terminator, block.successors()
+        goes_on = len(successors) == 1 and not end.guard and not isinstance(end, Call)
+        if goes_on and entrances[successors[0].terminator] == 1:
+            following[block] = successors[0]
+    continuations = set(following.values())
+    for block in blocks:
+        if block not in continuations:
+            run = [block]
+            while run[-1] in following:
+                run.append(following[run[-1]])
+            yield run
 
 
 def live_after_each(blocks: list[Block]) -> dict[Block, set[int]]:

@@ -1,14 +1,11 @@
 """Fuses mul and add or sub into one fma where ptxas does; docs/numerics.md has the rules."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from ptxsim.functional.blocks import Block, live_after_each, step_back
-from ptxsim.functional.calls import Call
+from ptxsim.functional.blocks import Block, live_after_each, step_back, straight_runs
 from ptxsim.functional.forms import Form
 from ptxsim.functional.isa.floating import fma, negated
 from ptxsim.functional.operands import Constant, Derived, Register, Source, Targets
@@ -57,7 +54,7 @@ def fuse(program: Program, entry: Block) -> None:
     if not multiplying:
         return
     live_after = live_after_each(blocks)
-    for run in _straight_runs(blocks):
+    for run in straight_runs(blocks, [entry]):
         if not multiplying.isdisjoint(run):
             sums = _find_sums([op for block in run for op in block.ops], live_after[run[-1]])
             _choose(sums)
@@ -83,23 +80,6 @@ def _role_by_name(name: str) -> tuple[str, Form]:
     if opcode != "mov" and (not form.type.is_float or form.rnd or (opcode == "mul" and form.sat)):
         return _NO_ROLE
     return {"mul": "mul", "add": "add", "sub": "add"}.get(opcode, "move"), form
-
-
-def _straight_runs(blocks: list[Block]) -> Iterator[list[Block]]:
-    """The basic blocks as ptxas sees them: ours also end at barriers and warp-wide instructions."""
-    entrances = Counter(successor for block in blocks for successor in block.successors())
-    following = {}
-    for block in blocks:
-        end, successors = block.terminator, block.successors()
-        if len(successors) == 1 == entrances[successors[0]] and not end.guard and not isinstance(end, Call):
-            following[block] = successors[0]
-    continuations = set(following.values())
-    for block in blocks:
-        if block not in continuations:
-            run = [block]
-            while run[-1] in following:
-                run.append(following[run[-1]])
-            yield run
 
 
 def _dead_code(ops: list[Op], live_after: set[int]) -> set[Op]:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from ptxsim.functional.blocks import Block
 from ptxsim.functional.calls import Call, Routine
@@ -15,6 +15,8 @@ from ptxsim.functional.special import DYNAMIC_SHARED_START, GRID_WORKSPACE, WIDE
 from ptxsim.functional.stack import aligned
 from ptxsim.ptx.syntax import Function
 from ptxsim.ptx.types import B32, B64, DType
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,13 @@ class Program:
         self.routines: dict[Function, Routine] = {}
         self.routine_at: dict[int, Routine] = {}  # the targets of indirect calls, by address
         self.kernel = self.routine(kernel)
+        self._analyses: dict[Callable[[Program], Any], Any] = {}
+
+    def analysis(self, analyse: Callable[[Program], Result]) -> Result:
+        """Run an analysis of the finished program once, and keep its result."""
+        if analyse not in self._analyses:
+            self._analyses[analyse] = analyse(self)
+        return cast(Result, self._analyses[analyse])
 
     def routine(self, function: Function) -> Routine:
         """The routine of a function. Asking for it puts it in line to be decoded."""

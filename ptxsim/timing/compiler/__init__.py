@@ -1,0 +1,45 @@
+"""A model of ptxas: which machine instructions a program becomes, in what order, in how many registers.
+
+It decides timing only. Every op is still computed, in an order that keeps the program's meaning.
+"""
+
+from typing import NamedTuple
+
+from ptxsim.functional.blocks import Block
+from ptxsim.functional.program import Program
+from ptxsim.timing.compiler.banks import assign_banks
+from ptxsim.timing.compiler.graph import Emitted
+from ptxsim.timing.compiler.pressure import RegisterUse
+from ptxsim.timing.compiler.scheduling import schedule
+from ptxsim.timing.compiler.translation import as_written, translate
+
+__all__ = ["Emitted", "emit", "estimated_registers"]
+
+
+class _Compiled(NamedTuple):
+    listing: dict[Block, list[Emitted]]
+    registers: int
+
+
+def emit(program: Program) -> dict[Block, list[Emitted]]:
+    """Each block's ops in the order in which they issue. Twin blocks share one list."""
+    if not program.machine.settings["compiler.optimise"]:
+        return as_written(program)
+    listing = program.analysis(_compile).listing
+    assign_banks(listing)
+    return listing
+
+
+def estimated_registers(program: Program) -> int:
+    """The 32-bit registers that a thread needs."""
+    return int(program.machine.settings["compiler.registers"]) or program.analysis(_compile).registers
+
+
+def _compile(program: Program) -> _Compiled:
+    listing = translate(program)
+    use = RegisterUse(program, listing)
+    if not program.module.is_debug:
+        hoists_loads, room = program.machine.settings["compiler.hoist_loads"], use.room()
+        for block in use.blocks:
+            listing[block][:] = schedule(listing[block], use.pressure(block), room, hoists_loads)
+    return _Compiled(listing, use.registers())

@@ -1,0 +1,90 @@
+"""Lets an instruction do the work of those that make its inputs. They vanish if nothing else needs them."""
+
+from collections.abc import Callable
+
+from ptxsim.timing.compiler.graph import Emitted, Role, Value
+
+# Gives the instruction that made a value, if its inputs are still at hand. With True, only if it has one use.
+Maker = Callable[[Value, bool], Emitted | None]
+
+_MOST_OFFSET = 1 << 23
+_LOGIC_INPUTS = 3
+
+
+def signed(bits: int, words: int) -> int:
+    half = 1 << 32 * words - 1
+    return (bits + half) % (2 * half) - half
+
+
+def fold_address(access: Emitted, maker: Maker) -> None:
+    """An access adds a constant to its register for nothing."""
+    assert access.base is not None
+    assert access.offset is not None
+    while (add := maker(access.base, False)) and add.role is Role.ADD:
+        base, constant = add.inputs if add.inputs[1].parts == () else reversed(add.inputs)
+        if constant.bits is None or abs(step := signed(constant.bits, access.base.words)) >= _MOST_OFFSET:
+            return
+        access.inputs[0] = access.base = base
+        access.offset += step
+
+
+def fold(item: Emitted, maker: Maker) -> None:
+    if rule := _RULES.get(item.role):
+        rule(item, maker)
+
+
+def _absorb(item: Emitted, index: int, inputs: list[Value]) -> None:
+    item.inputs[index : index + 1] = inputs
+    item.role = Role.OTHER
+
+
+def _fold_into_sum(add: Emitted, maker: Maker) -> None:
+    """IMAD, IMAD.WIDE and LEA scale one of two terms, and IADD3 takes three."""
+    is_wide = add.outputs[0].words == 2
+    for index, term in enumerate(add.inputs):
+        made = maker(term, not is_wide)
+        if made and made.role is Role.MULTIPLY and (made.count == 1 or maker(term, True)):
+            add.cost, add.count, add.repeats = made.cost, made.count, made.repeats
+            return _absorb(add, index, made.inputs)
+        made = maker(term, False)
+        if made and made.role is Role.SHIFT_LEFT and made.inputs[1].is_immediate:
+            if (extend := maker(made.inputs[0], False)) and extend.role is Role.EXTEND:
+                add.cost, add.count, add.repeats = "int_multiply", 1, 1
+                return _absorb(add, index, extend.inputs)
+            return _absorb(add, index, made.inputs[:1])
+    if any(term.is_immediate for term in add.inputs):
+        return None  # it may yet become an access's offset
+    for index, term in enumerate(add.inputs):
+        if (made := maker(term, True)) and made.role in (Role.ADD, Role.SUBTRACT):
+            return _absorb(add, index, made.inputs)
+    return None
+
+
+def _fold_into_logic(logic: Emitted, maker: Maker) -> None:
+    """LOP3 is any function of three inputs, and a comparison can be combined with a predicate."""
+    for index, term in enumerate(logic.inputs):
+        made = maker(term, True)
+        if made and made.role is Role.COMPARE:
+            logic.cost, logic.count, logic.repeats = made.cost, made.count, made.repeats
+            return _absorb(logic, index, made.inputs)
+    for index, term in enumerate(logic.inputs):
+        if (made := maker(term, True)) and made.role is Role.LOGIC:
+            inputs = list(dict.fromkeys([*made.inputs, logic.inputs[1 - index]]))
+            if len(inputs) <= _LOGIC_INPUTS and sum(value.parts == () for value in inputs) <= 1:
+                logic.inputs = inputs
+                return None
+    return None
+
+
+def _reduce_division(divide: Emitted, _: Maker) -> None:
+    """Other constant divisors take the long sequence: it is nvcc that turns those into products."""
+    if (divisor := divide.inputs[1].bits) and divisor.bit_count() == 1:
+        divide.cost, divide.count = "int", 1
+
+
+_RULES: dict[Role, Callable[[Emitted, Maker], None]] = {
+    Role.ADD: _fold_into_sum,
+    Role.SUBTRACT: _fold_into_sum,
+    Role.LOGIC: _fold_into_logic,
+    Role.UNSIGNED_DIVIDE: _reduce_division,
+}

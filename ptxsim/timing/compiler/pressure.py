@@ -1,0 +1,125 @@
+"""Counts the registers that are in use, and works out how many ptxas would allow itself."""
+
+from collections import Counter
+from math import prod
+
+from ptxsim.functional.blocks import Block
+from ptxsim.functional.lanes import WARP_SIZE
+from ptxsim.functional.program import Program
+from ptxsim.functional.stack import aligned
+from ptxsim.ptx.flow import propagate
+from ptxsim.timing.compiler.graph import Emitted
+from ptxsim.timing.compiler.translation import Listing, distinct_blocks
+
+_MOST_REGISTERS = 255
+_GRANULE = 8
+_OVERHEAD = 5  # the stack pointer, two that ptxas reserves, and temporaries
+_LEAST_REGISTERS = 8
+_LEAST_WITH_CALLS = 24
+# With one register more than each of these, a scheduler holds fewer warps.
+_STEPS = (32, 40, 48, 56, 64, 72, 80, 96, 128, 168, _MOST_REGISTERS)
+
+
+class Pressure:
+    """The words in use as a block's instructions issue, in any order."""
+
+    def __init__(self, items: list[Emitted], entering: int, live_after: set[int]) -> None:
+        self.words = entering
+        self._uses = Counter([value for item in items for value in item.operands])
+        last = {value.name: value for value in self._uses}
+        last |= {value.name: value for item in items for value in item.outputs}
+        self._uses.update([value for name, value in last.items() if name in live_after])
+
+    def growth(self, item: Emitted) -> int:
+        uses = self._uses
+        growth = 0
+        for value in item.outputs:
+            growth += value.words
+        for value in item.operands:
+            if uses[value] == 1:
+                growth -= value.words
+        return growth
+
+    def issue(self, item: Emitted) -> None:
+        uses = self._uses
+        for value in item.operands:
+            uses[value] -= 1
+            if not uses[value]:
+                self.words -= value.words
+        for value in item.outputs:
+            if value in uses:
+                self.words += value.words
+
+
+class RegisterUse:
+    def __init__(self, program: Program, listing: Listing) -> None:
+        self._program = program
+        self._listing = listing
+        self.blocks = distinct_blocks(program)
+        self._words: dict[int, int] = {}
+        self._entering: dict[Block, int] = {}
+        exposed, written = {}, {}
+        for block in program.blocks:
+            exposed[block], written[block] = self._names(listing[block])
+        self._live_after = propagate(
+            program.blocks[::-1], Block.successors, lambda b, live: live - written[b] | exposed[b]
+        )
+        for block in self.blocks:
+            live = self._live_after[block] - written[block] | exposed[block]
+            self._entering[block] = sum(map(self._words.__getitem__, live))
+
+    def pressure(self, block: Block) -> Pressure:
+        return Pressure(self._listing[block], self._entering[block], self._live_after[block])
+
+    def room(self) -> int:
+        """The words that scheduling may fill: all that cost no occupancy."""
+        given = self._program.machine.settings["compiler.registers"]
+        if given or "minnctapersm" in self._program.kernel.function.tuning:
+            return int(given or self._limit()) - _OVERHEAD
+        needed = self.registers()
+        return min(next(step for step in _STEPS if step >= needed), self._limit()) - _OVERHEAD
+
+    def registers(self) -> int:
+        """What a thread needs with the blocks in their present order."""
+        most = max(map(self._peak, self.blocks))
+        least = _LEAST_WITH_CALLS if self._program.calls else _LEAST_REGISTERS
+        return min(max(most + _OVERHEAD, least), self._limit())
+
+    def _peak(self, block: Block) -> int:
+        live, most = set(self._live_after[block]), 0
+        words = sum(map(self._words.__getitem__, live))
+        for item in reversed(self._listing[block]):
+            if item.count:
+                most = max(most, words)
+                for value in item.outputs:
+                    if value.name in live:
+                        live.remove(value.name)
+                        words -= value.words
+                for value in item.operands:
+                    if value.name not in live:
+                        live.add(value.name)
+                        words += value.words
+        return max(most, words)
+
+    def _names(self, items: list[Emitted]) -> tuple[set[int], set[int]]:
+        """Those that a block reads before it writes them, and those that it writes."""
+        exposed: dict[int, int] = {}
+        written: set[int] = set()
+        for item in items:
+            for value in item.operands:
+                if value.name not in written:
+                    exposed[value.name] = value.words
+            written.update(item.writes)
+        self._words |= exposed
+        return set(exposed), written
+
+    def _limit(self) -> int:
+        """The most that the kernel's directives allow."""
+        tuning, settings = self._program.kernel.function.tuning, self._program.machine.settings
+        limits = [_MOST_REGISTERS, *tuning.get("maxnreg", [])]
+        if threads := tuning.get("maxntid") or tuning.get("reqntid"):
+            warps = aligned(prod(threads), WARP_SIZE) // WARP_SIZE * prod(tuning.get("minnctapersm", []))
+            if 0 < warps <= settings["sm.max_warps"]:
+                each = settings["sm.registers"] // (aligned(warps, settings["sm.schedulers"]) * WARP_SIZE)
+                limits.append(max(each - each % _GRANULE, _GRANULE))
+        return max(min(limits), 1)

@@ -1,0 +1,322 @@
+"""Follows values through a program, to find the ops that become instructions and what each waits for."""
+
+from collections import Counter
+from itertools import chain
+
+from ptxsim.functional.blocks import Block, straight_runs
+from ptxsim.functional.control import Jump
+from ptxsim.functional.memory_ops import MemoryOp
+from ptxsim.functional.operands import Constant, Register, Source
+from ptxsim.functional.ops import Compute, Op
+from ptxsim.functional.program import Program
+from ptxsim.ptx.syntax import Address, Symbol
+from ptxsim.timing.compiler.costs import expansion
+from ptxsim.timing.compiler.folding import fold, fold_address
+from ptxsim.timing.compiler.graph import Emitted, Role, Value
+
+Listing = dict[Block, list[Emitted]]
+
+# The other special registers are in the constant bank, like parameters.
+_READ_BY_INSTRUCTION = ("%tid", "%ctaid", "%laneid", "%lanemask", "%clusterid", "%cluster_cta")
+
+
+def as_written(program: Program) -> Listing:
+    """One instruction for each op, as it was declared."""
+    lists: dict[Op, list[Emitted]] = {}
+    for block in program.blocks:
+        if block.terminator not in lists:
+            lists[block.terminator] = items = [_plain(op) for op in block.ops]
+            for item in items:
+                item.reads, item.writes = sorted(item.op.reads), sorted(item.op.writes) * item.op.is_wanted
+    return {block: lists[block.terminator] for block in program.blocks}
+
+
+def translate(program: Program) -> Listing:
+    """The ops in their written order."""
+    blocks = distinct_blocks(program)
+    translator = _Translator(program, blocks)
+    for run in straight_runs(blocks, [routine.entry for routine in program.routines.values()]):
+        translator.add(run)
+    lists = translator.finish()
+    for block, following in zip(program.blocks, [*program.blocks[1:], None], strict=True):
+        jump = block.terminator
+        # One that is alone in its block goes when the branch before it is turned round.
+        target = jump.jumps[0] if isinstance(jump, Jump) and not jump.guard else None
+        if target and (target is following or (len(block.ops) == 1 and len(target.ops) > 1)):
+            lists[jump][-1].drop()
+    return {block: lists[block.terminator] for block in program.blocks}
+
+
+def distinct_blocks(program: Program) -> list[Block]:
+    """Without the twins of loop heads."""
+    first: dict[Op, Block] = {}
+    return [block for block in program.blocks if first.setdefault(block.terminator, block) is block]
+
+
+def _plain(op: Op) -> Emitted:
+    count = int(op.cost != "none")
+    return Emitted(op, op.cost, count, count)
+
+
+class _Translator:
+    """A register with one write holds one value. The others are variables, followed within a run."""
+
+    def __init__(self, program: Program, blocks: list[Block]) -> None:
+        self._architecture = program.machine.architecture
+        self._optimises = not program.module.is_debug
+        self._words = [0 if dtype.kind == "b" else -(-dtype.itemsize // 4) for dtype in program.registers]
+        self._next_name = self._first_fresh = len(self._words)
+        ops = [op for block in blocks for op in block.ops]
+        self._read_counts = Counter(chain.from_iterable([op.reads for op in ops]))
+        writes = Counter(chain.from_iterable([op.writes for op in ops]))
+        self._variables = {register for register, count in writes.items() if count > 1}
+        self._variables.update(*[op.writes for op in ops if op.guard])
+        self._fixed: dict[int, Value] = {}
+        self._unread_specials: set[int] = set()
+        for name, register in program.specials.items():
+            if name.startswith(_READ_BY_INSTRUCTION):
+                self._unread_specials.add(register)
+            self._fixed[register] = Value(-1, self._words[register], parts=())
+        self._immediates: dict[int, Value] = {}
+        self._shared: set[Value] = set()  # those with more than one use
+        self._items: list[Emitted] = []
+        self._lists: dict[Op, list[Emitted]] = {}
+
+        self._run_start = 0
+        self._held: dict[int, Value] = {}  # by variable
+        self._entering: dict[int, Value] = {}
+        self._last_read: dict[int, int] = {}
+        self._last_write: dict[int, int] = {}
+        self._live_after: set[int] = set()
+
+    def add(self, run: list[Block]) -> None:
+        self._run_start, self._live_after = len(self._items), run[-1].live_after
+        ops = list(enumerate([op for block in run for op in block.ops], self._run_start))
+        self._last_read = {register: position for position, op in ops for register in op.reads}
+        self._last_write = {register: position for position, op in ops for register in op.writes}
+        self._held, self._entering = {}, {}
+        for block in run:
+            start = len(self._items)
+            for op in block.ops:
+                self._items.append(self._compute(op) if type(op) is Compute else self._other(op))
+            self._lists[block.terminator] = self._items[start:]
+        self._hand_on_variables()
+
+    def finish(self) -> dict[Op, list[Emitted]]:
+        """Drop what nothing needs, and name the registers of the rest."""
+        for item in reversed(self._items):
+            if item.count:
+                item.outputs = outputs = [value for value in item.outputs if value.is_needed]
+                if not outputs and item.op.is_pure and self._optimises:
+                    item.drop()
+                    continue
+                operands = item.operands
+                for value in item.inputs:
+                    operands += (value,) if value.parts is None else value.parts
+                for value in operands:
+                    value.is_needed = True
+                item.reads = [value.name for value in operands]
+                item.writes = [value.name for value in outputs]
+            else:
+                item.outputs = []
+        return self._lists
+
+    def _compute(self, op: Compute) -> Emitted:
+        if op.cost == "none":
+            return self._other(op)
+        role, cost, size, repeats, _ = expansion(op.instruction.name, self._architecture)
+        if not op.is_counted:  # a step on the way to the instruction's own work
+            role, cost, size, repeats = Role.OTHER, None, 1, 1
+        item = Emitted(op, cost or op.cost, size, repeats)
+        item.position = len(self._items)
+        inputs = item.inputs
+        for source in op.sources:
+            if type(source) is Constant:
+                inputs.append(self._immediate(source.bits))
+            else:
+                inputs += map(self._read, source.registers)
+        is_regular = len(inputs) == len(op.sources) and len(op.writes) == 1
+
+        if role is Role.COPY and not self._unread_specials.isdisjoint(op.reads):
+            item.cost = "special"
+        elif op.guard or not self._optimises:
+            pass
+        elif (role is Role.COPY or role is Role.MODIFIER) and self._pass_on(item, role):
+            return item
+        elif all(value.is_immediate for value in inputs):
+            return self._constant(item, is_immediate=True)
+        elif is_regular:
+            item.role = role
+        self._define(item)
+        if item.role is not Role.OTHER:
+            item.outputs[0].alignment = _alignment(item)
+            fold(item, self._maker)
+        return item
+
+    def _other(self, op: Op) -> Emitted:
+        item = _plain(op)
+        item.position = len(self._items)
+        if not isinstance(op, MemoryOp):
+            item.inputs = [self._read(register) for register in sorted(op.reads)]
+        elif op.space == "param" and not op.reads and self._optimises:
+            return self._constant(item, is_immediate=False)
+        else:
+            address = op.address.registers
+            item.inputs = [
+                self._read(register) for register in (*address, *sorted(op.reads.difference(address)))
+            ]
+            item.offset = _offset(op, op.address)
+            if address and item.offset is not None:
+                item.base = item.inputs[0]
+                if self._optimises and not any(address[0] in data.registers for data in op.data):
+                    fold_address(item, self._maker)
+            if op.space == "const" and not op.guard and all(value.is_immediate for value in item.inputs):
+                return self._constant(item, is_immediate=False)
+        if item.count:
+            self._define(item)
+        else:
+            self._keep_books(op)
+        return item
+
+    def _keep_books(self, op: Op) -> None:
+        """An op that is no instruction makes each register that it updates wait for its other inputs too."""
+        others = [self._read(register) for register in sorted(op.reads - op.writes)]
+        for register in op.writes:
+            own = [self._read(register)] if register in op.reads else []
+            self._hold(register, Value(-1, self._words[register], parts=_registers_of(own + others)))
+
+    def _read(self, register: int) -> Value:
+        value = self._fixed.get(register) or self._held.get(register)
+        if value is None:
+            self._variables.add(register)
+            value = Value(register, self._words[register])
+            self._held[register] = self._entering[register] = value
+            if self._read_counts[register] > 1:
+                self._shared.add(value)
+        value.last_use = len(self._items)
+        return value
+
+    def _immediate(self, bits: int) -> Value:
+        if bits not in self._immediates:
+            self._immediates[bits] = Value(-1, 0, None, (), bits, bits & -bits or 1 << 64, True)
+        return self._immediates[bits]
+
+    def _hold(self, register: int, value: Value) -> None:
+        if register in self._variables:
+            self._held[register] = value
+        else:
+            self._fixed[register] = value
+            if register in self._live_after:
+                for part in _registers_of([value]):
+                    part.leaves_run = True
+        if self._read_counts[register] > 1 or register in self._variables:
+            self._shared.add(value)
+
+    def _define(self, item: Emitted) -> None:
+        op = item.op
+        if op.guard:
+            if isinstance(op, Compute):
+                item.inputs += map(self._read, op.guard.registers)
+            # Lanes whose guard is false keep what they had.
+            item.inputs += [self._read(r) for r in op.writes if r in self._held or r in self._live_after]
+        for register in sorted(op.writes):
+            value = Value(self._next_name, self._words[register], item)
+            self._next_name += 1
+            item.outputs.append(value)
+            self._hold(register, value)
+
+    def _constant(self, item: Emitted, is_immediate: bool) -> Emitted:
+        """Immediates and the constant bank are operands of the instructions that use them."""
+        item.drop()
+        for register in item.op.writes:
+            self._hold(register, Value(-1, self._words[register], parts=(), is_immediate=is_immediate))
+        return item
+
+    def _pass_on(self, item: Emitted, role: Role) -> bool:
+        """Let those that read a copy read its source, unless the source will have changed by then."""
+        op, inputs = item.op, item.inputs
+        assert isinstance(op, Compute)
+        registers = _registers_of(inputs)
+        for value in registers:
+            if value.name < self._first_fresh and value.producer is None:
+                written = self._last_write.get(value.name, -1)
+                if any(
+                    (target in self._live_after and target not in self._variables)
+                    or item.position < written < self._last_read.get(target, -1)
+                    for target in op.writes
+                ):
+                    return False
+        if len(inputs) > 1 and len(op.writes) == 1 and len(registers) > self._words[next(iter(op.writes))]:
+            return False  # halves are packed by a permutation
+        is_same = role is Role.COPY and len(inputs) == len(op.writes) == 1
+        is_same = is_same and type(op.sources[0]) in (Register, Constant)
+        item.drop()
+        for register in op.writes:
+            if is_same and inputs[0].words in (0, self._words[register]):
+                self._hold(register, inputs[0])
+            else:
+                value = Value(-1, self._words[register], parts=registers)
+                value.is_immediate = all(source.is_immediate for source in inputs)
+                if role is Role.COPY and len(inputs) == 1:
+                    value.alignment = inputs[0].alignment
+                self._shared.update(registers)
+                self._hold(register, value)
+        return True
+
+    def _maker(self, value: Value, needs_sole_use: bool) -> Emitted | None:
+        made = value.producer
+        if made is None or made.role is Role.OTHER or value.name < self._first_fresh:
+            return None
+        if made.position < self._run_start:
+            carried = any(part.name < self._first_fresh for part in _registers_of(made.inputs))
+            return None if needs_sole_use or carried else made
+        return None if needs_sole_use and value in self._shared else made
+
+    def _hand_on_variables(self) -> None:
+        """Each variable's last value is made in the variable's register if it can be, or else moved there."""
+        for register, value in self._held.items():
+            entering = self._entering.get(register)
+            if register not in self._live_after or value is entering:
+                continue
+            writer = self._items[self._last_write[register]]
+            made = value.producer
+            is_in_place = made is writer and writer.count > 0
+            if not is_in_place and made and made.count and made.position >= self._run_start:
+                is_free = value.name >= self._first_fresh and not value.leaves_run
+                is_in_place = is_free and (entering is None or entering.last_use <= made.position)
+            if is_in_place and value.name >= self._first_fresh:
+                value.name, value.is_needed = register, True
+                continue
+            if not writer.count:
+                writer.cost, writer.inputs, writer.outputs = "move", [], []
+            writer.inputs.append(value)
+            writer.outputs.append(Value(register, self._words[register], writer, is_needed=True))
+            if writer.cost == "move":
+                writer.count = writer.repeats = sum(output.words or 1 for output in writer.outputs)
+
+
+def _registers_of(values: list[Value]) -> tuple[Value, ...]:
+    return tuple(
+        {part: None for value in values for part in ((value,) if value.parts is None else value.parts)}
+    )
+
+
+def _offset(op: Op, address: Source) -> int | None:
+    """The constant in `[register + constant]`, or the whole of a constant address."""
+    if isinstance(address, Constant):
+        return address.bits
+    addresses = [operand for operand in op.instruction.operands if isinstance(operand, Address)]
+    if len(addresses) == 1 == len(address.registers) and isinstance(base := addresses[0].items[0], Symbol):
+        return base.offset
+    return None
+
+
+def _alignment(item: Emitted) -> int:
+    first, second = item.inputs[0], item.inputs[-1]
+    if item.role is Role.MULTIPLY:
+        return min(first.alignment * second.alignment, 1 << 64)
+    if item.role is Role.SHIFT_LEFT:
+        return min(first.alignment << min(second.bits or 0, 64), 1 << 64)
+    return (
+        min(first.alignment, second.alignment) if item.role in (Role.ADD, Role.SUBTRACT, Role.EXTEND) else 1
+    )
