@@ -146,7 +146,12 @@ SPARSE_N8 = f"{named(8, 'f32.f16.f16', sparse=True)} {vector('%f', 4)}"
         ),
         (f"{F16_N8}, 0, 0, 0, 1, 1, 0, 0;", 96, "trap", "in a warpgroup of 96 threads"),
         (f"{F16_N8}, 0, 0, 0, 1, 1, 0, 0;", 160, "trap", "thread 128 .* in a warpgroup of 32 threads"),
-        (f"setp.ne.u32 %p0, %t, 5; @%p0 {F16_N8}, 0, 0, 0, 1, 1, 0, 0;", 128, "trap", "whole of its warp"),
+        (
+            f"setp.eq.u32 %p0, %t, 5; @%p0 exit; {F16_N8}, 0, 0, 0, 1, 1, 0, 0;",
+            128,
+            "trap",
+            "whole of its warp",
+        ),
         (
             f"shr.u32 %r0, %t, 6; cvt.u64.u32 %rd0, %r0; {F16_N8}, 0, %rd0, 0, 1, 1, 0, 0;",
             128,

@@ -38,7 +38,6 @@ class _Hazard(NamedTuple):
     other: Op | None
     other_role: str
     help: str
-    gives_old_value: bool = False
 
 
 @dataclass
@@ -81,7 +80,7 @@ class _Walk:
 
     def _multiply(self, op: Multiply) -> None:
         state, factors = self.state, op.a.registers if op.a else ()
-        self._read(op, op.reads - op.writes)
+        self._read(op, op.factors)
         if not state.has_fenced:
             problem = "starts its first wgmma.mma_async with no wgmma.fence before it"
             self.hazards[_Hazard(op, problem, None, "", f"{_FENCE_HELP} before the first one.")] = None
@@ -135,26 +134,22 @@ class _Walk:
     def _read(self, op: Op, registers: set[int]) -> None:
         for register in registers & self.state.in_flight.keys():
             if (use := self.state.in_flight[register]).is_accumulator:
-                self._too_early(op, "reads an accumulator of", use, gives_old_value=True)
+                self._too_early(op, "reads an accumulator of", use)
 
-    def _too_early(self, op: Op, action: str, use: _Use, gives_old_value: bool = False) -> None:
+    def _too_early(self, op: Op, action: str, use: _Use) -> None:
         problem = f"{action} a wgmma.mma_async that may still be running"
-        problem += ", and gets the old value" * gives_old_value
         advice = (
             f"put wgmma.wait_group {use.commits - 1} (warpgroup_wait) between the two."
             if use.commits
             else "put wgmma.commit_group and then wgmma.wait_group 0 between the two. A wait covers only "
             "what has been committed."
         )
-        self.hazards[_Hazard(op, problem, use.by, "it was started at", advice, gives_old_value)] = None
+        self.hazards[_Hazard(op, problem, use.by, "it was started at", advice)] = None
 
 
 class WgmmaRegisters(Observer):
-    """Unless it `is_thorough`, it reports only the reads that get an old value."""
-
-    def __init__(self, launch: Launch, is_thorough: bool) -> None:
+    def __init__(self, launch: Launch) -> None:
         self._launch = launch
-        self._is_thorough = is_thorough
         ops = [op for block in launch.program.blocks for op in block.ops]
         multiplies = [op for op in ops if isinstance(op, Multiply)]
         self._operands = {r for op in multiplies for r in (*op.writes, *(op.a.registers if op.a else ()))}
@@ -186,13 +181,13 @@ class WgmmaRegisters(Observer):
                     self._report(hazard, *batch.wave.warp_in(slots[0])).count += len(slots)
 
     def _step(self, number: int, block: Block) -> tuple[int, list[_Hazard]]:
-        walk = _Walk(self._states[number], self._operands if self._is_thorough else set(), self._most_commits)
+        walk = _Walk(self._states[number], self._operands, self._most_commits)
         for op in block.ops:
             walk.step(op)
         after = self._numbers.setdefault(walk.state.key(), len(self._states))
         if after == len(self._states):
             self._states.append(walk.state)
-        hazards = [hazard for hazard in walk.hazards if self._is_thorough or hazard.gives_old_value]
+        hazards = list(walk.hazards)
         self._steps[number, block] = after, hazards
         return after, hazards
 

@@ -23,7 +23,7 @@ _LEAST_CYCLES = 13  # fitted to the published throughput at N = 8 and 16, with A
 
 
 class TimedTensorUnit(TensorUnit):
-    waits_for_other_warps = True
+    runs_at_once = False
 
     def __init__(self, settings: Settings, add: Callable[[Op, Effect], None]) -> None:
         super().__init__()

@@ -100,7 +100,8 @@ def mma_async(site: Site, d: Operand, a: Operand, b: Operand, *rest: Operand) ->
     fragment = site.sources(a, B32, left.count) if isinstance(left, Fragment) else None
     descriptors = [site.source(operand, B64) for operand in ([b] if is_in_registers else [a, b])]
     adds = site.source(scale_d, PRED)
-    return aligned(site, Multiply(site.origin, recipe, accumulators, fragment, descriptors, metadata, adds))
+    gather = GatherWarpgroup(site.costing("none"), site.origin.instruction)
+    return [gather, Multiply(site.origin, recipe, accumulators, fragment, descriptors, metadata, adds)]
 
 
 @lowering("wgmma.fence.sync.aligned", **_HOPPER)
@@ -117,8 +118,7 @@ def commit_group(site: Site) -> list[Op]:
 def wait_group(site: Site, spared: Operand) -> list[Op]:
     if not 0 <= integer(spared) < OLDEST:
         raise BadStatement(f"wgmma.wait_group can leave from 0 to {OLDEST - 1} groups pending")
-    gather = GatherWarpgroup(site.costing("none"), site.origin.instruction)
-    return [gather, WaitGroup(site.origin, integer(spared), site.temporary(PRED))]
+    return aligned(site, WaitGroup(site.origin, site.temporary(PRED), integer(spared)))
 
 
 @lowering("setmaxnreg.action.sync.aligned.u32 count", action="inc dec", **_HOPPER)

@@ -1,18 +1,30 @@
 """Follows the accumulators of wgmma through a function, and adds the ops that bring them their sums.
 
 Compilers copy accumulators that are still in flight, and count on ptxas to make the two registers one.
-So a mov passes on what its source is owed, and any other write cancels that.
+So a mov passes on what its source is owed, and any other write cancels that. In front of any other
+read ptxas puts a wait of its own, which Triton counts on at times, and so do we.
 """
 
 from collections.abc import Iterator
 
 from ptxsim.functional.blocks import Block, live_after_each, step_back
+from ptxsim.functional.calls import Call, Return
+from ptxsim.functional.meetings import Align
 from ptxsim.functional.operands import Register
 from ptxsim.functional.ops import Compute, Op, Origin
 from ptxsim.functional.program import Program
-from ptxsim.functional.tensor.ops import CommitGroup, Multiply, Rename, Settle, WaitGroup
+from ptxsim.functional.tensor.ops import (
+    CommitGroup,
+    GatherWarpgroup,
+    Multiply,
+    Rename,
+    Settle,
+    WaitForSums,
+    WaitGroup,
+)
 from ptxsim.functional.tensor.promises import NOTHING
 from ptxsim.ptx.flow import components, propagate
+from ptxsim.ptx.types import PRED
 
 OLDEST = 63  # an age counts the commits since a multiplication, up to this
 Ages = dict[int, set[int]]  # those that each register which may be in flight may have
@@ -28,20 +40,16 @@ def copied_register(op: Op) -> int | None:
 
 def follow_accumulators(program: Program, entry: Block) -> None:
     """Rewrite the blocks of one function, before they are arranged."""
-    blocks = [block for part in components([entry], Block.successors) for block in part]
-    waits = [op for block in blocks for op in block.ops if isinstance(op, WaitGroup)]
-    if not any(isinstance(op, Multiply) for block in blocks for op in block.ops):
-        if waits and entry is not program.kernel.entry:
-            problem = (
-                "wgmma.wait_group is not supported in a function without the wgmma.mma_async that it is for"
-            )
-            raise program.module.error(waits[0].instruction.line, problem)
+    gathering = [block for block in _blocks_from(entry) if isinstance(block.terminator, GatherWarpgroup)]
+    if not gathering:
         return
+    _drop_needless_meetings(gathering)
+    blocks = _blocks_from(entry)
     predecessors: dict[Block, list[Block]] = {block: [] for block in blocks}
     for block in blocks:
         for successor in block.successors():
             predecessors[successor].append(block)
-    oldest = max((wait.spared for wait in waits), default=0) + 1
+    oldest = 1 + max([0, *(op.spared for block in blocks for op in block.ops if isinstance(op, WaitGroup))])
 
     def transfer(block: Block, facts: set[int]) -> set[int]:
         ages = _ages_in(facts)
@@ -49,12 +57,25 @@ def follow_accumulators(program: Program, entry: Block) -> None:
             _step(ages, op, oldest)
         return {register * (OLDEST + 1) + age for register, each in ages.items() for age in each}
 
-    entering, live_after = (
-        propagate(blocks[::-1], predecessors.__getitem__, transfer),
-        live_after_each(blocks),
-    )
-    for block in blocks:
-        block.ops = list(_rewritten(block, _ages_in(entering[block]), live_after[block], oldest))
+    # One at a time, since a wait may make those after it needless.
+    while True:
+        entering = propagate(blocks[::-1], predecessors.__getitem__, transfer)
+        if not any(_add_wait(program, block, _ages_in(entering[block]), oldest) for block in blocks[::-1]):
+            break
+    for block, live in live_after_each(blocks).items():
+        block.ops = list(_rewritten(block, _ages_in(entering[block]), live, oldest))
+
+
+def _blocks_from(entry: Block) -> list[Block]:
+    return [block for part in components([entry], Block.successors) for block in part]
+
+
+def _drop_needless_meetings(gathering: list[Block]) -> None:
+    """A warpgroup that has been gathered stays together until it branches."""
+    for block in [block.terminator.next for block in gathering if not block.terminator.guard]:
+        while isinstance(block.terminator, Align | GatherWarpgroup):
+            following = block.terminator.next
+            block.ops[-1:], block.terminator = following.ops, following.terminator
 
 
 def _ages_in(facts: set[int]) -> Ages:
@@ -70,7 +91,7 @@ def _step(ages: Ages, op: Op, oldest: int) -> None:
         changes = {register: {0} for register in op.writes}
     elif isinstance(op, CommitGroup):
         changes = {register: {min(age + 1, oldest) for age in each} for register, each in ages.items()}
-    elif isinstance(op, WaitGroup):
+    elif isinstance(op, WaitForSums):
         changes = {register: {age for age in each if age <= op.spared} for register, each in ages.items()}
     else:
         source = copied_register(op)
@@ -82,27 +103,47 @@ def _step(ages: Ages, op: Op, oldest: int) -> None:
             ages.pop(register, None)
 
 
+def _needs_a_sum(op: Op, ages: Ages) -> bool:
+    if isinstance(op, Multiply):
+        needed = op.factors
+    elif isinstance(op, Call | Return):
+        needed = set(ages)
+    elif op.guard:
+        needed = op.reads | op.writes
+    else:
+        needed = op.reads if copied_register(op) is None else set()
+    return not needed.isdisjoint(ages)
+
+
+def _add_wait(program: Program, block: Block, ages: Ages, oldest: int) -> bool:
+    """In front of the first op that needs one, if any does."""
+    for index, op in enumerate(block.ops):
+        if _needs_a_sum(op, ages):
+            token = Register(program.new_register(PRED.dtype), PRED.dtype, PRED)
+            block.ops.insert(index, WaitForSums(Origin(op.instruction, None, "barrier"), token))
+            return True
+        _step(ages, op, oldest)
+    return False
+
+
 def _rewritten(block: Block, ages: Ages, live: set[int], oldest: int) -> Iterator[Op]:
     live, live_after = set(live), {}
     for op in reversed(block.ops):
-        if isinstance(op, WaitGroup):
+        if isinstance(op, WaitForSums):
             live_after[op] = set(live)
         step_back(live, op)
 
     renames: dict[int, int] = {}  # of a run of ops, done all at once
     for op in block.ops:
         source = copied_register(op)
-        source = source if source is not None and source in ages else NOTHING
-        renamed = [] if isinstance(op, Multiply) else [r for r in op.writes if r in ages or source != NOTHING]
-        is_last = op is block.terminator
-        if renames and (is_last or isinstance(op, Multiply | WaitGroup) or (renamed and op.guard)):
+        if source is not None and source in ages:
+            renames |= dict.fromkeys(op.writes, renames.get(source, source))
+        elif not isinstance(op, Multiply):
+            renames |= dict.fromkeys(op.writes & ages.keys(), NOTHING)
+        if renames and (op is block.terminator or isinstance(op, Multiply | WaitForSums)):
             yield Rename(Origin(op.instruction, None, "none"), renames)
             renames = {}
-        if renamed and (op.guard or is_last):
-            yield Rename(Origin(op.instruction, op.guard, "none"), dict.fromkeys(renamed, source))
-        else:
-            renames |= dict.fromkeys(renamed, renames.get(source, source))
         yield op
-        if isinstance(op, WaitGroup) and (due := {r for r, each in ages.items() if max(each) > op.spared}):
+        if isinstance(op, WaitForSums) and (due := {r for r, each in ages.items() if max(each) > op.spared}):
             yield Settle(op, (*sorted(due & live_after[op]),), (*sorted(due - live_after[op]),))
         _step(ages, op, oldest)

@@ -48,6 +48,7 @@ class Multiply(_ByWarps):
         self.writes = set(d.registers)
         self.recipe = recipe
         self.accumulators = d.registers
+        self.factors = {r for source in (a, *descriptors, metadata) if source for r in source.registers}
         self.a = a
         self.metadata = metadata
         self._descriptors = descriptors
@@ -105,11 +106,11 @@ class CommitGroup(_ByWarps):
 
 
 class GatherWarpgroup(Meeting):
-    """Holds warps in front of a wait until the rest of their warpgroup is there, and so has multiplied."""
+    """Holds warps in front of a multiply until all four are there, if the tensor unit runs it at once."""
 
     def conclude(self, batch: Batch, rows: Array, group: Array, operands: list[Array]) -> None:
         port, per_block = batch.wave.port, batch.wave.launch.warps_per_block
-        if port.tensor_unit.waits_for_other_warps:
+        if not port.tensor_unit.runs_at_once:
             return
         groups, quarters = np.divmod(batch.slots[rows] % per_block, WARPS)
         if len(rows) != WARPS * len(set((batch.slots[rows] - quarters).tolist())):
@@ -117,18 +118,30 @@ class GatherWarpgroup(Meeting):
             port.arrive(batch, Arrivals(self, rows, BARRIER_COUNT + groups, expected, None, True))
 
 
-class WaitGroup(_ByWarps, Receiver):
-    """`token` holds no value. In timed mode, an op that reads it waits until the tiles are read."""
+class WaitForSums(_ByWarps, Receiver):
+    """As it stands, it waits for every multiplication, committed or not.
+
+    `token` holds no value. In timed mode, an op that reads it waits until the tiles have been read.
+    """
 
     is_served = True
+    spared = -1
 
-    def __init__(self, origin: Origin, spared: int, token: Register) -> None:
+    def __init__(self, origin: Origin, token: Register) -> None:
         super().__init__(origin, targets=[token])
-        self.spared = spared
         self.target = token
 
     def act(self, batch: Batch, rows: Array, active: Array | None) -> None:
         batch.wave.port.tensor_unit.wait(batch, self, rows, self.spared)
+
+
+class WaitGroup(WaitForSums):
+    def __init__(self, origin: Origin, token: Register, spared: int) -> None:
+        super().__init__(origin, token)
+        self.spared = spared
+
+    def act(self, batch: Batch, rows: Array, active: Array | None) -> None:
+        super().act(batch, rows, active)
         for observer in batch.wave.launch.observers:
             observer.on_group(batch, self, "wgmma", self.spared, active)
 
@@ -136,21 +149,29 @@ class WaitGroup(_ByWarps, Receiver):
 class Settle(Op):
     """Follows a wait, and puts the sums that it waited for in those of their registers that are live."""
 
-    def __init__(self, wait: WaitGroup, live: Registers, dead: Registers) -> None:
+    def __init__(self, wait: WaitForSums, live: Registers, dead: Registers) -> None:
         super().__init__(Origin(wait.instruction, None, "none"))
         self.reads, self.writes = {*live, *(wait.writes if live else ())}, set(live)
         self._live, self._dead = live, dead
 
     def perform(self, batch: Batch, only: Array | None) -> None:
-        batch.wave.port.tensor_unit.settle(batch, self._live, self._dead)
+        unit = batch.wave.port.tensor_unit
+        if batch.is_converged or not self._live:
+            unit.settle(batch, self._live, self._dead)
+            return
+        # The lanes on other paths are owed their sums too, in registers that may be dead on this one.
+        batch.write_back()
+        whole = Batch(batch.wave, batch.slots, batch.wave.live[batch.slots])
+        unit.settle(whole, self._live + self._dead, ())
+        whole.write_back()
 
 
-class Rename(_ByWarps):
+class Rename(Op):
     """Each key of `sources` is now owed what its value was owed."""
 
     def __init__(self, origin: Origin, sources: dict[int, int]) -> None:
         super().__init__(origin)
         self._targets, self._sources = tuple(sources), tuple(sources.values())
 
-    def act(self, batch: Batch, rows: Array, active: Array | None) -> None:
-        batch.wave.port.tensor_unit.rename(batch, rows, self._targets, self._sources)
+    def perform(self, batch: Batch, only: Array | None) -> None:
+        batch.wave.port.tensor_unit.rename(batch, self._targets, self._sources)

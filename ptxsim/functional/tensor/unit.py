@@ -2,7 +2,7 @@
 
 A multiplication reads its tiles once all four of its warps have come to it: at once here, and when
 the tensor cores get to it in timed mode. In both modes its sums reach the registers only at the
-wgmma.wait_group that covers it, which is the latest that they may.
+wait that covers it.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ class _Warp:
 class TensorUnit:
     """The part of a port that runs asynchronous multiplies. `rows` are those of a batch that take part."""
 
-    waits_for_other_warps = False  # whether `wait` lasts until they have all multiplied
+    runs_at_once = True
     _promises: Promises
 
     def __init__(self) -> None:
@@ -160,18 +160,19 @@ class TensorUnit:
             warp.groups.append(warp.issued)
 
     def wait(self, batch: Batch, op: Op, rows: Array, spared: int) -> list[int]:
-        """Return how many multiplications each row has now waited for."""
+        """Return how many multiplications each row has now waited for. With `spared` below 0, that is all."""
         warps = self._warps_in(batch.wave, batch.slots[rows])
         for warp in warps:
-            if (due := len(warp.groups) - spared) > 0:
-                warp.awaited = warp.groups[due - 1]
+            if spared < 0:
+                warp.awaited = warp.issued
+            elif (due := len(warp.groups) - spared) > 0:
+                warp.awaited = max(warp.awaited, warp.groups[due - 1])
                 del warp.groups[:due]
         return [warp.awaited for warp in warps]
 
-    def rename(self, batch: Batch, rows: Array, targets: Registers, sources: Registers) -> None:
-        slots = batch.slots[rows]
-        self._warps_in(batch.wave, slots)
-        self._promises.set(slots, targets, *self._promises.get(slots, sources))
+    def rename(self, batch: Batch, targets: Registers, sources: Registers) -> None:
+        self._warps_in(batch.wave, batch.slots)
+        self._promises.set(batch.slots, targets, *self._promises.get(batch.slots, sources))
 
     def settle(self, batch: Batch, live: Registers, dead: Registers) -> None:
         """Give the `live` registers what multiplications that have been waited for owe them."""
