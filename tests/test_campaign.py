@@ -1,6 +1,8 @@
 """The campaign's kernels, and the command, against a double of the driver."""
 
 import json
+import re
+import runpy
 import shutil
 import subprocess
 from functools import cache
@@ -16,10 +18,12 @@ from ptxsim.cli import campaign as campaign_command
 from ptxsim.cli import main
 from ptxsim.hardware import driver
 from ptxsim.hardware.capture_file import read_capture
+from ptxsim.hardware.cases import find_cases, read_case
 from ptxsim.hardware.probes import probes
 from ptxsim.hardware.sweeps import sweeps
 
-SAMPLES = Path(__file__).parents[1] / "samples"
+ROOT = Path(__file__).parents[1]
+SAMPLES = ROOT / "samples"
 
 needs_ptxas = pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
 
@@ -32,7 +36,8 @@ def swept(architecture):
 def results(job, **options):
     buffers = {name: values.copy() for name, values in job.buffers.items()}
     kernel = ptxsim.Device(**options).load_source(job.ptx).get_function(job.kernel)
-    kernel(job.grid, job.block, [buffers[name] for name in job.arguments])
+    report = kernel(job.grid, job.block, [buffers.get(name, name) for name in job.arguments], job.shared)
+    assert not (options.get("check") and report.findings)
     return buffers
 
 
@@ -60,13 +65,51 @@ def test_most_of_a_matrix_product_is_finite():
     assert 0.4 < np.isfinite(swept_with(label)[label]).mean() < 1
 
 
+def test_a_video_sweep_selects_bytes():
+    label = next(
+        n for job in swept(90).values() for n in job.buffers if n.startswith("vmax.u32.u32.u32.add d, a.")
+    )
+    found = swept_with(label)
+    a, b = (
+        found[name].view({"b": "u1", "h": "u2"}[part]).reshape(len(found["c"]), -1)[:, int(index)]
+        for name, part, index in re.findall(r"([ab])\.([bh])(\d)", label)
+    )
+    np.testing.assert_array_equal(found[label], np.maximum(a, b) + found["c"])
+
+
+def test_a_wmma_sweep_multiplies_its_inputs():
+    found = swept_with(label := "wmma.mma.sync.aligned.row.col.m16n16k16.s32.s8.s8.s32")
+    a, b, c, d = (found[name].reshape(2, -1)[:, :256].reshape(2, 16, 16) for name in ("a", "b", "c", label))
+    np.testing.assert_array_equal(d.mT, a.astype("i4") @ b.mT + c)
+
+
+def test_the_matrix_sweeps_run_with_no_finding():
+    jobs = [job for name, job in swept(90).items() if name.startswith(("wmma", "wgmma"))]
+    assert len(jobs) > 20
+    for job in jobs:
+        found = results(job, mode="functional", check=True)
+        for name in job.arguments[3:]:
+            ordinary_half = found[name][: len(found[name]) // 2]
+            assert (np.isfinite(ordinary_half) & (ordinary_half != 0)).any(), name
+
+
+def test_the_calibration_kernels_make_cases_that_load(tmp_path):
+    script = runpy.run_path(str(ROOT / "benchmarks" / "calibration" / "cases.py"))
+    one_of_each = {case.file: case for case in script["cases"](1)}.values()
+    script["write_folder"](tmp_path, [case._replace(grid=1) for case in one_of_each])
+    paths = find_cases(tmp_path)
+    assert len(paths) == 7
+    found = {path.stem: results(read_case(path), mode="functional") for path in paths}
+    assert found["small-256"]["buffer_0"][255:257].tolist() == [1.5, 1]
+
+
 @needs_ptxas
 def test_ptxas_compiles_every_sweep_and_probe(tmp_path):
     jobs = [*swept(90).values(), *dict(probes()).values()]
     kernels = [job.ptx.partition(f".entry {job.kernel}")[2] for job in jobs]
-    header = jobs[0].ptx.partition(".visible")[0]
+    header = ".version 8.7 .target sm_90a .address_size 64\n"
     (tmp_path / "all.ptx").write_text(header + "".join(f".entry k{n}{k}" for n, k in enumerate(kernels)))
-    command = ["ptxas", "-arch=sm_90", "all.ptx"]
+    command = ["ptxas", "-arch=sm_90a", "all.ptx"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, [line for line in result.stderr.splitlines() if "Advisory" not in line]
 

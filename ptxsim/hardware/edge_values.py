@@ -5,7 +5,7 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 
-from ptxsim.ptx.types import Array, DType
+from ptxsim.ptx.types import Array, DType, Type
 
 CORNERS = 32  # of each type; a sweep has every pair of them
 # Where some narrower type overflows, underflows or ties.
@@ -13,6 +13,11 @@ _POWERS = (-150, -149, -134, -133, -127, -126, -25, -24, -17, -16, -14, -10, -9,
 _LARGE_POWERS = (31, 32, 53, 63, 64, 126, 127, 128)
 _LIMITS = (127.5, 255.5, 448, 464, 32767.5, 57344, 61440, 65504, 65520, 65535.5)
 _TIES = tuple(1 + odd * 2.0**-bits for bits in (3, 4, 8, 11, 24) for odd in (1, 3))
+
+
+def element_of(type_: Type) -> DType:
+    """Types of under a byte come packed in bytes."""
+    return type_.dtype if type_.bits >= 8 else np.dtype(np.uint8)
 
 
 def _raw(dtype: DType) -> DType:

@@ -4,25 +4,30 @@ Forms with the same operand types share a kernel and its inputs. Thread i works 
 buffer, and an output is named after its statement.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import product
+from random import Random
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ptxsim.device import Device
-from ptxsim.functional.decode import try_decode
+from ptxsim.functional.decode import decode
 from ptxsim.functional.forms import DECLARATIONS, Declaration, Form
 from ptxsim.functional.frame import Frame
+from ptxsim.functional.image import Image
+from ptxsim.functional.memory import DeviceMemory
 from ptxsim.functional.operands import Register
-from ptxsim.functional.selection import candidates
 from ptxsim.functional.site import Site
 from ptxsim.hardware.capture import Job
-from ptxsim.hardware.edge_values import CORNERS, boundaries, corners, ordinary
+from ptxsim.hardware.edge_values import CORNERS, boundaries, corners, element_of, ordinary
+from ptxsim.hardware.kernels import forms_of, job_with
+from ptxsim.hardware.matrix_sweeps import matrix_sweeps
+from ptxsim.ptx.parse import parse
 from ptxsim.ptx.symbols import Names
 from ptxsim.ptx.syntax import BadStatement, Instruction, Operand, Pair, Symbol
 from ptxsim.ptx.types import PRED, TYPES, Array, DType, Type
+from ptxsim.rig import load_machine
 
 _FAMILIES = ("approximate", "floating", "conversion", "integer", "bitwise", "carry", "comparison", "video")
 _NEWEST_ARCHITECTURE = 90
@@ -84,53 +89,68 @@ class _Tracing(Site):
             choices = _SPARSE_INDICES.get(self.form.atype.name, _SPARSE_INDICES["others"])
             return _Value(name, type_.raw, np.dtype(np.uint8), None, choices)
         element = getattr(self.form, f"{name}type") if self.form.opcode == "mma" else type_
-        return _Value(name, type_.raw, element.dtype if element.bits >= 8 else np.dtype(np.uint8), length)
+        return _Value(name, type_.raw, element_of(element), length)
 
 
 @cache
 def _empty_kernel() -> tuple[Frame, Names]:
-    device = Device()
-    module = device.load_source(".version 8.0 .target sm_90 .address_size 64 .entry k() { }")
-    program, _ = try_decode(module._image, module._tree.kernel("k"), device._machine)
-    return Frame(program, program.kernel), Names.of_module(program.module)
+    tree = parse(".version 8.0 .target sm_90 .address_size 64 .entry k() { }")
+    program = decode(Image(tree, DeviceMemory(0)), tree.kernel("k"), load_machine("h100", {}))
+    return Frame(program, program.kernel), Names.of_module(tree)
 
 
-def _forms(declaration: Declaration, architecture: int) -> Iterator[tuple[str, Form]]:
-    for words in product(*([*slot.words, *[""] * slot.is_optional] for slot in declaration.slots)):
-        modifiers = list(filter(None, words))
-        if declaration.form_of(modifiers):
-            name = ".".join([declaration.opcode, *modifiers])
-            for fitting, form, since in candidates(name):
-                if fitting is declaration and since <= architecture:
-                    yield name, form
+def _selectors(form: Form, random: Random) -> dict[str, str]:
+    """Which bytes or halves of each register a video instruction takes."""
+    if form.opcode[-1] in "24":
+        letter, count = {"2": ("h", 2), "4": ("b", 4)}[form.opcode[-1]]
+        mask = sorted(random.sample(range(count), random.randint(1, count)), reverse=True)
+        picks = {"d": mask} | {name: random.choices(range(2 * count), k=count) for name in "ab"}
+        return {name: f".{letter}{''.join(map(str, digits))}" for name, digits in picks.items()}
+    names = "ab" if form.second or form.opcode == "vmad" else "dab"
+    return {name: random.choice([".b0", ".b1", ".b2", ".b3", ".h0", ".h1"]) for name in names}
 
 
-def _statement(name: str, declaration: Declaration, form: Form) -> _Statement:
+def _statement(name: str, declaration: Declaration, form: Form, selectors: dict[str, str]) -> _Statement:
     """With the fewest operands that will do, and registers wherever they are allowed."""
     first, *others = declaration.operands
     results = [first.name, *([first.pair.strip("|?")] if first.pair else [])]
-    destination = Pair(*map(Symbol, results)) if first.pair else Symbol(first.name)
+
+    def symbol(register: str) -> Symbol:
+        return Symbol(register + selectors.get(register, ""))
+
+    destination = Pair(*map(Symbol, results)) if first.pair else symbol(first.name)
     for count in range(sum(not spec.optional for spec in others), len(others) + 1):
         for place, constant in [(None, 0), *product(reversed(range(count)), _CONSTANTS)]:
-            sources: list[Symbol | int] = [
-                constant if index == place else Symbol(spec.name) for index, spec in enumerate(others[:count])
+            sources: list[str | int] = [
+                constant if index == place else spec.name for index, spec in enumerate(others[:count])
             ]
-            operands: list[Operand] = [destination, *sources]
+            operands: list[Operand] = [
+                destination,
+                *(symbol(s) if isinstance(s, str) else s for s in sources),
+            ]
             site = _Tracing(*_empty_kernel(), Instruction(1, None, None, name, operands), declaration, form)
             try:
                 declaration.lower(site, *operands)
             except BadStatement:
                 continue
-            return _written(name, site, results, sources)
+            return _written(name, site, results, sources, selectors)
     raise AssertionError(f"no operands suit {name}")
 
 
-def _written(name: str, site: _Tracing, results: list[str], sources: list[Symbol | int]) -> _Statement:
+def _written(
+    name: str, site: _Tracing, results: list[str], sources: list[str | int], selectors: dict[str, str]
+) -> _Statement:
     outputs = [site.value(result) for result in results]
-    inputs = [site.value(source.name) if isinstance(source, Symbol) else source for source in sources]
-    names = (each.name if isinstance(each, _Value) else str(each) for each in inputs)
-    label = f"{name} {', '.join(['|'.join(results), *names])}"
-    code = f"{name} {', '.join(['|'.join(map(str, outputs)), *map(str, inputs)])};"
+    inputs = [site.value(source) if isinstance(source, str) else source for source in sources]
+
+    def spelt(spell: Callable[[_Value], str]) -> str:
+        words = [
+            spell(each) + selectors.get(each.name, "") if isinstance(each, _Value) else str(each)
+            for each in (*outputs, *inputs)
+        ]
+        return f"{name} {', '.join(['|'.join(words[: len(outputs)]), *words[len(outputs) :]])}"
+
+    label, code = spelt(lambda value: value.name), f"{spelt(str)};"
     values = [each for each in inputs if isinstance(each, _Value)]
     if site.declaration.family == "carry":
         values.append(_Value("carry", PRED, np.dtype(np.uint8), None))
@@ -141,15 +161,17 @@ def _written(name: str, site: _Tracing, results: list[str], sources: list[Symbol
 
 
 def sweeps(architecture: int) -> Iterator[tuple[str, Job]]:
-    architecture = min(architecture, _NEWEST_ARCHITECTURE)
+    yield from matrix_sweeps(architecture)
+    architecture, random = min(architecture, _NEWEST_ARCHITECTURE), Random(0)
     declarations = [declaration for found in DECLARATIONS.values() for declaration in found]
     for family in ("mma", *_FAMILIES):
         groups: dict[tuple[_Value, ...], dict[str, _Statement]] = {}
         for declaration in declarations:
             if family in (declaration.family, declaration.opcode):
-                for name, form in _forms(declaration, architecture):
-                    statement = _statement(name, declaration, form)
-                    groups.setdefault(statement.sources, {})[statement.label] = statement
+                for name, form in forms_of(declaration, architecture):
+                    for selectors in [{}, _selectors(form, random)] if family == "video" else [{}]:
+                        statement = _statement(name, declaration, form, selectors)
+                        groups.setdefault(statement.sources, {})[statement.label] = statement
         kernels = [
             list(group.values())[start : start + _FORMS_IN_A_KERNEL]
             for group in groups.values()
@@ -175,10 +197,7 @@ def _job(statements: list[_Statement], architecture: int, is_mma: bool) -> Job:
             label = f"{statement.label} ({value.name})" if place else statement.label
             buffers[label] = np.zeros(rows * value.size, np.uint8).view(value.element)
         lines.append("}")
-    parameters = ", ".join(f".param .u64 p{number}" for number in range(len(buffers)))
-    header = f".version 8.7\n.target sm_{architecture}\n.address_size 64\n"
-    ptx = "\n".join([f"{header}.visible .entry sweep({parameters})\n{{", *lines, "ret;\n}\n"])
-    return Job(ptx, "sweep", (rows // _BLOCK, 1, 1), (_BLOCK, 1, 1), list(buffers), buffers)
+    return job_with(lines, buffers, str(architecture), rows // _BLOCK, _BLOCK)
 
 
 def _declaration(value: _Value) -> str:
