@@ -1,4 +1,5 @@
 import shutil
+import struct
 import subprocess
 from pathlib import Path
 
@@ -117,11 +118,12 @@ def test_with_no_toolkit_a_cu_file_says_what_it_needs(monkeypatch):
     assert "needs nvcc" in ptxsim("info", KERNELS).stderr
 
 
-@pytest.mark.parametrize(("version", "target"), [("7.0", "sm_70"), ("8.7", "sm_80"), ("9.0", "sm_90a")])
-def test_ptx_of_cuda_11_to_13_is_timed_with_no_toolkit(version, target, monkeypatch, tmp_path):
+@pytest.mark.parametrize("version", [11, 12, 13])
+def test_ptx_of_each_toolkit_is_timed_with_none_at_hand(version, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    text = (ROOT / "samples" / "own_store.ptx").read_text()
-    (file := tmp_path / "k.ptx").write_text(text.replace("7.0", version).replace("sm_75", target))
-    result = ptxsim("run", file, "--grid 1 --block 1 --arg words=u32:7,0,0")
-    assert "= 42 7 42" in result.stdout
+    file = ROOT / "tests" / "toolkits" / f"cuda_{version}.ptx"
+    assert f"release {version}." in file.read_text()
+    scale = ",".join(map(str, struct.pack("hd", -6, 0.25)))
+    result = ptxsim("run", file, f"--grid 2 --block 64 --arg s32:arange:128 --arg u8:{scale} --arg f32:0,0")
+    assert f"= {(16 * 1111 - 6) / 4} {(16 * 1111 - 6) / 4}" in result.stdout
     assert " cycles" in result.stdout
