@@ -4,6 +4,7 @@ The functions take a batch of products: a is [batch, M, K], b is [batch, N, K] a
 """
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from ptxsim.ptx.types import Array, DType
 _NO_EXPONENT = -4096  # of a zero, which has no say in the alignment
 _PRODUCTS_AT_ONCE = 1 << 16  # so that they stay in the host's cache
 _WIDE_RESULT = 1024  # elements, from which a product is worth doing by itself
-_WIDEST_STRIP = 128  # columns; beyond that the products leave the cache, and BLAS starts threads
+_SUMS_AT_ONCE = 1 << 14
 _MODERATE_EXPONENT = 50  # of a factor, and twice that of an addend
+_BIAS = 127
+_WEIGHTS = np.append(0, 256.0 ** (np.arange(1, 256) - _BIAS).clip(max=_MODERATE_EXPONENT))
 
 
 @dataclass(frozen=True)
@@ -43,29 +46,22 @@ def adder_of(architecture: int, factor_bits: int) -> Adder:
 
 def accumulate(adder: Adder, a: Array, b: Array, c: Array) -> Array:
     """a times b plus c, in c's type."""
-    is_wide = c[0].size >= _WIDE_RESULT and a.shape[2] == adder.block
-    if not is_wide:
+    if c[0].size < _WIDE_RESULT or a.shape[2] != adder.block:
         return _accumulate_any(adder, a, b, c)
-    d = np.empty_like(c)
-    left, right = _Factors(a, 1.0), _Factors(b, 2.0)
-    is_moderate = left.is_moderate & right.is_moderate & _is_moderate(c, 2 * _MODERATE_EXPONENT)
-    if not is_moderate.all():
-        d[~is_moderate] = _accumulate_any(adder, a[~is_moderate], b[~is_moderate], c[~is_moderate])
-    chosen, step = np.flatnonzero(is_moderate), max(2 * _PRODUCTS_AT_ONCE // (c[0].size * adder.block), 1)
-    for start in range(0, len(chosen), step):
-        part = chosen[start : start + step]
-        for first in range(0, c.shape[2], _WIDEST_STRIP):
-            strip = slice(first, first + _WIDEST_STRIP)
-            weights = left.weights[part].mT @ right.weights[part, :, strip]
-            products = left.columns[part] @ right.columns[part, :, strip].mT
-            d[part, :, strip] = _add_moderate_block(adder, products, weights, c[part, :, strip])
+    d, step = np.empty_like(c), max(_SUMS_AT_ONCE // c[0].size, 1)
+    for start in range(0, len(c), step):
+        part = slice(start, start + step)
+        left, right, addend = _Factors(a[part]), _Factors(b[part]), c[part].astype(np.float32, copy=False)
+        if left.is_moderate and right.is_moderate and _is_moderate(addend, 2 * _MODERATE_EXPONENT):
+            d[part] = _add_moderate_block(adder, left, right, addend, c.dtype)
+        else:
+            d[part] = _accumulate_any(adder, a[part], b[part], c[part])
     return d
 
 
-def _is_moderate(values: Array, exponent: int) -> Array:
-    sizes = np.abs(values.astype(np.float32, copy=False))
-    is_extreme = ~(sizes < 2.0**exponent) | (sizes < 2.0**-exponent) & (sizes != 0)
-    return ~np.asarray(is_extreme.any(axis=(1, 2)))
+def _is_moderate(singles: Array, exponent: int) -> bool:
+    sizes = np.abs(singles)
+    return bool(sizes.max() < 2.0**exponent and not ((sizes < 2.0**-exponent) & (sizes != 0)).any())
 
 
 class _Factors:
@@ -75,33 +71,38 @@ class _Factors:
     exponent. Each column has one of zeros beside it, since NumPy keeps outer products from BLAS.
     """
 
-    def __init__(self, matrices: Array, scale: float) -> None:
-        values = matrices.mT.astype(np.float32, order="C")
+    def __init__(self, matrices: Array) -> None:
+        values = matrices.astype(np.float32).mT
+        self.columns = np.zeros((*values.shape[:2], 2, values.shape[2]), np.float32)
+        self.columns[:, :, 0] = values
         self.is_moderate = _is_moderate(values, _MODERATE_EXPONENT)
-        exponents = _biased_exponents(values, matrices.dtype)
-        self.weights = (scale * 256.0 ** (np.arange(256) - 127) * (np.arange(256) > 0)).take(exponents)
-        self.columns = np.stack([values, np.zeros_like(values)], axis=2).mT
+        self.weights = _WEIGHTS.take(_biased_exponents(self.columns[:, :, 0], matrices.dtype))
 
 
 def _biased_exponents(singles: Array, stored_as: DType) -> Array:
-    """As in an f32: 127 more than the exponent, and 0 for a zero."""
+    """As in an f32, and 0 for a zero."""
     exponents: Array = singles.view(np.int32) >> 23 & 255
-    least = limits(stored_as).minexp + 127
+    least = limits(stored_as).minexp + _BIAS
     return exponents if least == 1 else np.maximum(exponents, (exponents > 0) * np.int32(least))
 
 
-def _add_moderate_block(adder: Adder, products: Array, weights: Array, c: Array) -> Array:
+def _add_moderate_block(adder: Adder, left: _Factors, right: _Factors, c: Array, sum_type: DType) -> Array:
     """The rule of `_add_block`, for values with which it is exact in f32 and s32. That is far quicker."""
-    is_single, addend = c.itemsize == 4, c.astype(np.float32, copy=False)
-    largest = np.maximum(
-        (weights.view(np.int64) >> 55).astype(np.int32) - 1, _biased_exponents(addend, c.dtype)
-    )
-    largest = np.maximum(largest, max(adder.least_exponents[is_single], -2 * _MODERATE_EXPONENT) + 127)
-    scale = (2 * 127 + adder.fraction_bits - largest << 23).view(np.float32)
-    products *= scale[:, None]
-    total: Array = products.sum(axis=1, dtype=np.int32).astype(np.float64) + np.trunc(addend * scale)
+    is_single = sum_type.itemsize == 4
+    weights = (left.weights.mT / 128) @ right.weights  # so that the top 8 bits of its exponent are an f32's
+    largest = np.maximum((weights.view(np.int64) >> 55).astype(np.int32), _biased_exponents(c, sum_type))
+    least = max(adder.least_exponents[is_single], -2 * _MODERATE_EXPONENT) + _BIAS
+    scale = (2 * _BIAS + adder.fraction_bits - largest.clip(least, 255) << 23).view(np.float32)
+
+    sums, ks = np.zeros(c.shape, np.int32), max(2 * _PRODUCTS_AT_ONCE // c[0].size, 1)
+    for index, k in product(range(len(c)), range(0, adder.block, ks)):
+        products = left.columns[index, k : k + ks].mT @ right.columns[index, k : k + ks]
+        products *= scale[index]
+        sums[index] += np.add.reduce(products, dtype=np.int32)
+    total: Array = sums.astype(np.float64)
+    total += np.trunc(c * scale)
     if not is_single:
-        return np.asarray((total / scale).astype(c.dtype) + 0)
+        return np.asarray((total / scale).astype(sum_type) + 0)
     total.view(np.int64)[...] &= -1 << 52 - adder.result_bits
     return np.asarray(total.astype(np.float32) / scale)
 
