@@ -4,6 +4,7 @@ from ptxsim.arrays import DeviceArray
 from ptxsim.device import Device, Kernel, Module
 from ptxsim.errors import Error, LaunchError, PtxError
 from ptxsim.results import Finding, Report
+from ptxsim.tensor_map import TensorMap
 
 __version__ = "0.1.0"
 __all__ = [
@@ -16,4 +17,5 @@ __all__ = [
     "Module",
     "PtxError",
     "Report",
+    "TensorMap",
 ]

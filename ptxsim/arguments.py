@@ -10,8 +10,10 @@ from ptxsim.arrays import DeviceArray, bytes_of
 from ptxsim.errors import Error
 from ptxsim.functional.memory import BYTE, REGION_BITS, Buffer, DeviceMemory
 from ptxsim.functional.program import Program
+from ptxsim.functional.tensor_maps import CHUNK, with_address
 from ptxsim.ptx.syntax import Function, Variable
 from ptxsim.ptx.types import Array
+from ptxsim.tensor_map import TensorMap
 
 _POINTER_SIZE = 8
 _MAX_PARAMETER_BYTES = 32764
@@ -39,12 +41,16 @@ def passed(program: Program, values: Sequence[Any], memory: DeviceMemory) -> Ite
     succeeded = False
     try:
         given = dict(zip(kernel.parameters, values, strict=True))
-        addresses = _map_host_arrays(given, memory, guests)
+        tensors = {parameter: v._memory for parameter, v in given.items() if isinstance(v, TensorMap)}
+        addresses = _map_host_arrays(given | tensors, memory, guests)
         guests.append(block := memory.allocate("the kernel's parameters", program.parameters.size))
         block.is_constant = True
         for number, (parameter, value) in enumerate(given.items(), start=1):
             try:
-                data = encode_argument(parameter, value, addresses.get(parameter), memory)
+                if isinstance(value, TensorMap):
+                    data = _encode_map(parameter, value, addresses.get(parameter), memory, guests)
+                else:
+                    data = encode_argument(parameter, value, addresses.get(parameter), memory)
             except Error as error:
                 raise Error(
                     f"argument {number} ({declared_type(parameter)} {parameter.name}): {error}"
@@ -94,11 +100,33 @@ def _map_host_arrays(
     return addresses
 
 
+def _address_of(array: DeviceArray, memory: DeviceMemory) -> int:
+    if memory.find(array.ptr >> REGION_BITS) is not array._buffer:
+        raise Error("this array belongs to another device")
+    return array.ptr
+
+
+def _encode_map(
+    parameter: Variable, map_: TensorMap, address: int | None, memory: DeviceMemory, guests: list[Buffer]
+) -> bytes:
+    """By value, or else as a pointer to a read-only copy."""
+    tensor = _address_of(map_._memory, memory) if isinstance(map_._memory, DeviceArray) else address or 0
+    if tensor % CHUNK:
+        raise Error(
+            f"a tensor must start a multiple of {CHUNK} bytes into the memory that it shares with others"
+        )
+    encoded = with_address(map_._encoded, tensor)
+    if parameter.size == len(encoded):
+        return encoded
+    if parameter.size != _POINTER_SIZE:
+        raise Error(f"a tensor map needs a parameter of {len(encoded)} bytes, or a pointer")
+    guests.append(memory.adopt(f"the tensor map for {parameter.name}", np.frombuffer(encoded, BYTE)))
+    return encode_argument(parameter, None, guests[-1].base, memory)
+
+
 def encode_argument(parameter: Variable, value: Any, address: int | None, memory: DeviceMemory) -> bytes:
     if isinstance(value, DeviceArray):
-        if memory.find(value.ptr >> REGION_BITS) is not value._buffer:
-            raise Error("this array belongs to another device")
-        address = value.ptr
+        address = _address_of(value, memory)
     if address is not None:
         if parameter.size != _POINTER_SIZE or parameter.type.is_float:
             raise Error("an array is passed as a pointer, which needs a 64-bit integer parameter")

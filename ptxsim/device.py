@@ -18,6 +18,7 @@ from ptxsim.checks.races.detector import RaceDetector
 from ptxsim.checks.spins import SpinWatch
 from ptxsim.checks.stale import StaleReads
 from ptxsim.checks.watch import Watch
+from ptxsim.checks.wgmma_registers import WgmmaRegisters
 from ptxsim.errors import Error, LaunchError, PtxError, suggestion
 from ptxsim.functional.decode import decode
 from ptxsim.functional.engine import Deadlock, Engine, Observer
@@ -26,7 +27,7 @@ from ptxsim.functional.launch import Fault, Launch
 from ptxsim.functional.memory import DeviceMemory
 from ptxsim.functional.program import Machine, Program
 from ptxsim.functional.untimed import FunctionalEngine
-from ptxsim.occupancy import as_shape, block_limits, check_launch
+from ptxsim.occupancy import as_shape, block_limits, check_launch, cluster_shape
 from ptxsim.ptx import syntax
 from ptxsim.ptx.parse import parse, parse_file, without_garbage_collection
 from ptxsim.results import Finding, Report
@@ -55,6 +56,7 @@ class Device:
         if mode not in MODES:
             raise Error(f"the mode must be timed or functional, not {mode!r}")
         self._mode = mode
+        self._checks = check
         self._observer_factories: list[Callable[[Launch], Observer]] = (
             [RaceDetector, BarrierMisuse] if check else []
         )
@@ -135,7 +137,9 @@ class Kernel:
         """
         program, settings, memory = self._program, self._device._settings, self._device._memory
         grid, block = as_shape("grid", grid), as_shape("block", block)
-        check_launch(program, block, as_shape("cluster", 1 if cluster is None else cluster))
+        check_launch(program, block)
+        is_explicit = cluster is not None or "reqnctapercluster" in program.kernel.function.tuning
+        cluster = cluster_shape(program, grid, cluster)
         shared_mem = _natural("shared_mem", shared_mem)
         limits = block_limits(program, block, shared_mem, settings)
         if not isinstance(args, tuple | list):
@@ -143,9 +147,10 @@ class Kernel:
 
         with passed(program, args, memory) as parameters:
             sizes = settings["sm.count"], settings["sm.max_warps"], min(limits.values())
-            report, finished = self._run(
-                Launch(program, grid, block, shared_mem, parameters, memory, *sizes), progress, watch
+            launch = Launch(
+                program, grid, block, shared_mem, parameters, memory, *sizes, cluster, is_explicit
             )
+            report, finished = self._run(launch, progress, watch)
             report.metrics |= {f"launch__occupancy_limit_{name}": most for name, most in limits.items()}
             if not finished:
                 raise LaunchError(report)
@@ -158,6 +163,7 @@ class Kernel:
         launch.observers.append(SpinWatch(stale_reads))
         if progress:
             launch.observers.append(ProgressWatch(progress))
+        launch.observers.append(WgmmaRegisters(launch, is_thorough=device._checks))
         launch.observers += [make(launch) for make in device._observer_factories]
         watch = Watch(launch, device._settings, locations)
         engine: Engine

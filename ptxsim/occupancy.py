@@ -60,7 +60,7 @@ def cluster_shape(program: Program, grid: Shape, given: Any) -> Shape:
     return cluster
 
 
-def check_launch(program: Program, block: Shape, cluster: Shape) -> None:
+def check_launch(program: Program, block: Shape, cluster: Shape = (1, 1, 1)) -> None:
     kernel = program.kernel.function
     threads = prod(block)
     if threads > _MAX_THREADS:
@@ -69,8 +69,6 @@ def check_launch(program: Program, block: Shape, cluster: Shape) -> None:
         raise Error(f"{kernel.name} requires a block of {_padded(required)} (.reqntid), not {block}")
     if (most := kernel.tuning.get("maxntid")) and threads > prod(most):
         raise Error(f"{kernel.name} allows {prod(most)} threads in a block (.maxntid), not {threads}")
-    if prod(cluster) > 1 or prod(kernel.tuning.get("reqnctapercluster", [])) > 1:
-        raise Error("clusters of more than one block are not supported")
     if program.kernel.frame_size > MAX_LOCAL_BYTES:
         raise Error(f"{kernel.name} needs more than the limit of {MAX_LOCAL_BYTES >> 10} KiB of local memory")
 

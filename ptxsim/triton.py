@@ -1,13 +1,12 @@
 """Runs Triton kernels with no GPU: Triton compiles them, and ptxsim runs the PTX."""
 
 import ctypes
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from itertools import combinations
 from math import prod
 from typing import Any
-from unittest.mock import patch
 
 import ml_dtypes
 import numpy as np
@@ -16,20 +15,22 @@ from ptxsim.arrays import DeviceArray
 from ptxsim.device import Device, Module
 from ptxsim.errors import Error
 from ptxsim.functional.lanes import WARP_SIZE
+from ptxsim.functional.tensor_maps import ELEMENT_TYPES, SWIZZLES, encode_tiled
 from ptxsim.occupancy import as_shape
 from ptxsim.ptx.parse import parse
 from ptxsim.ptx.types import Array
 from ptxsim.results import Report
+from ptxsim.tensor_map import TensorMap, memory_span, reach
 
 try:
     import triton  # type: ignore[import-untyped, import-not-found, unused-ignore]
+    from triton.tools import tensor_descriptor  # type: ignore[import-untyped, import-not-found, unused-ignore]
 except ImportError as error:
     raise ImportError("ptxsim.triton needs Triton: pip install 'ptxsim[triton]'") from error
 
 __all__ = ["launch"]
 
 _ALIGNMENT = 16  # Triton compiles a variant for pointers that are multiples of this
-_WITHOUT_WGMMA = {"DISABLE_MMA_V3": "1"}  # part of the key of Triton's cache
 _FLOATS = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16, "fp32": np.float32, "fp64": np.float64}
 
 Grid = Sequence[int] | Callable[[Mapping[str, Any]], Sequence[int]]
@@ -56,9 +57,10 @@ def launch(kernel: Any, grid: Grid, /, *args: Any, device: Device | None = None,
         *args, **{k: kwargs[k] for k in kwargs if k in function.arg_names}
     )
     given.apply_defaults()
-    blocks = as_shape("grid", grid(given.arguments) if callable(grid) else grid)
+    x, y, z = as_shape("grid", grid(given.arguments) if callable(grid) else grid)
 
     metadata = compiled.metadata
+    blocks = x * metadata.num_ctas, y, z
     module = Module(device, parse(compiled.asm["ptx"], f"{metadata.name}.ptx"))
     loaded = module.get_function(metadata.name)
     parameters = module._tree.kernel(metadata.name).parameters
@@ -67,7 +69,8 @@ def launch(kernel: Any, grid: Grid, /, *args: Any, device: Device | None = None,
     for parameter, (name, _) in zip(parameters, arguments, strict=True):
         parameter.name = name  # decoding is over, and findings call a buffer after its parameter
     values = [value for _, value in arguments]
-    return loaded(blocks, metadata.num_warps * WARP_SIZE, values, metadata.shared, metadata.num_ctas)
+    cluster = metadata.num_ctas if metadata.num_ctas > 1 else None
+    return loaded(blocks, metadata.num_warps * WARP_SIZE, values, metadata.shared, cluster)
 
 
 def _unwrapped(kernel: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -107,46 +110,49 @@ def _compile(
             backend, kwargs, bound, specialisation, rest
         )
         source = triton.compiler.ASTSource(function, signature, constants, attributes)
-        with patch.dict(os.environ, _WITHOUT_WGMMA):
-            compiled = triton.compile(source, target, vars(options))
+        compiled = triton.compile(source, target, vars(options))
     except (triton.TritonError, AssertionError, KeyError, TypeError, ValueError) as error:
         problem = str(error).replace("dynamic_func", function.__name__)
         raise Error(f"Triton cannot compile {function.__name__} for sm_{architecture}: {problem}") from error
-    return compiled, [each for name in bound for each in _parameters(name, signature[name], bound[name])]
+    layouts = iter(compiled.metadata.tensordesc_meta or [])
+    return compiled, [
+        each for name in bound for each in _parameters(name, signature[name], bound[name], layouts)
+    ]
 
 
 def _for_triton(value: Any, pointers: list[_Pointer]) -> Any:
     if isinstance(value, tuple):
         items = [_for_triton(item, pointers) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
-    if hasattr(value, "block_shape"):
-        raise Error("tensor descriptors are not supported as arguments")
+    if isinstance(value, TensorMap | tensor_descriptor.TensorDescriptor):
+        return _descriptor(value, pointers)
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, DeviceArray):
         pointers.append(_Pointer(value, value.dtype.name, value.ptr))
     elif isinstance(value, np.ndarray) or hasattr(value, "data_ptr"):
-        memory = _span(value) if isinstance(value, np.ndarray) else _tensor_memory(value)
+        memory = memory_span(value) if isinstance(value, np.ndarray) else _tensor_memory(value)
         pointers.append(_Pointer(memory, memory.dtype.name, memory.ctypes.data))
     else:
         return value
     return pointers[-1]
 
 
-def _reach(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """The elements from the first to the last."""
-    return (
-        1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)) if all(shape) else 0
+def _descriptor(given: Any, pointers: list[_Pointer]) -> Any:
+    """Triton's own constructor takes only tensors, so a TensorMap describes an array."""
+    if not isinstance(given, TensorMap):
+        made = copy(given)
+        made.base = _for_triton(given.base, pointers)
+        return made
+    if given._has_own_layout:
+        raise Error("Triton chooses the swizzle, and has no element strides; leave both out of the TensorMap")
+    made, (shape, strides, box, nan_fill) = (
+        object.__new__(tensor_descriptor.TensorDescriptor),
+        given._description,
     )
-
-
-def _span(array: Array) -> Array:
-    """A Triton kernel does its own striding, so it gets all the memory that the array spans."""
-    if any(stride < 0 or stride % array.itemsize for stride in array.strides):
-        raise Error("an array's strides must be whole elements, and not negative; pass a copy")
-    length = _reach(array.shape, [stride // array.itemsize for stride in array.strides])
-    words = np.lib.stride_tricks.as_strided(array.view(f"V{array.itemsize}"), (length,), (array.itemsize,))
-    return words.view(array.dtype)
+    made.base, made.padding = _for_triton(given._memory, pointers), "nan" if nan_fill else "zero"
+    made.shape, made.strides, made.block_shape = list(shape), strides, list(box)
+    return made
 
 
 def _tensor_memory(tensor: Any) -> Array:
@@ -154,7 +160,7 @@ def _tensor_memory(tensor: Any) -> Array:
     if str(tensor.device) != "cpu":
         raise Error(f"a tensor must be on the CPU, not on {tensor.device}")
     dtype = np.dtype(str(tensor.dtype).removeprefix("torch."))
-    size = _reach(tensor.shape, tensor.stride()) * dtype.itemsize
+    size = reach(tensor.shape, tensor.stride()) * dtype.itemsize
     return np.frombuffer(memoryview((ctypes.c_ubyte * size).from_address(tensor.data_ptr())), dtype)
 
 
@@ -168,10 +174,27 @@ def _settle_alignment(pointers: list[_Pointer]) -> None:
             each.address = 1
 
 
-def _parameters(name: str, type_: Any, value: Any) -> Iterator[tuple[str, Any]]:
+def _descriptor_parameters(given: Any, layout: Mapping[str, Any] | None) -> list[Any]:
+    """`layout` is how Triton wants the box in shared memory; None on a GPU that has no tensor maps."""
+    memory, extent = given.base.memory, [*given.shape, *given.strides]
+    is_nan, rounds = given.padding == "nan", given.round_f32_to_tf32
+    if layout is None:
+        return [memory, *extent, int(is_nan), int(rounds), *extent]
+    strides = [stride * layout["elem_size"] for stride in given.strides[-2::-1]]
+    element = "tf32" if rounds else ELEMENT_TYPES[layout["elem_type"]]
+    box, swizzle = layout["block_size"][::-1], SWIZZLES[layout["swizzle"]]
+    encoded = encode_tiled(element, 0, given.shape[::-1], strides, box, [1] * len(box), swizzle, is_nan)
+    return [TensorMap._of(memory, encoded), *extent]
+
+
+def _parameters(name: str, type_: Any, value: Any, layouts: Iterator[Any]) -> Iterator[tuple[str, Any]]:
     if isinstance(type_, tuple):
         for index, pair in enumerate(zip(type_, value, strict=True)):
-            yield from _parameters(f"{name}.{index}", *pair)
+            yield from _parameters(f"{name}.{index}", *pair, layouts)
+    elif type_.startswith("tensordesc"):
+        first, *others = _descriptor_parameters(value, next(layouts, None))
+        yield name, first
+        yield from ((f"{name}.{index}", other) for index, other in enumerate(others))
     elif type_ in _FLOATS:
         yield name, _FLOATS[type_](value)
     elif type_ != "constexpr":

@@ -80,7 +80,7 @@ def test_wrong_arguments_are_refused(declaration, value, complaint):
         ({"block": (1, 1, 65)}, "block's z size"),
         ({"shared_mem": -1}, "not negative"),
         ({"shared_mem": 1 << 20}, "shared memory"),
-        ({"cluster": (2,)}, "clusters"),
+        ({"grid": (3,), "cluster": (2,)}, "whole number of clusters"),
     ],
 )
 def test_illegal_launches_are_refused(launch, complaint):

@@ -1,8 +1,6 @@
 """Triton kernels, compiled by the real Triton."""
 
 import inspect
-import os
-from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -69,7 +67,6 @@ def test_matmul_with_a_transposed_operand(gpu):
 
     launch(matmul, grid, a, b, c, 64, 96, (1, 96), TILE=64, num_stages=2, device=ptxsim.Device(gpu))
     np.testing.assert_array_equal(c, a.astype("f4") @ b.astype("f4"))
-    assert "DISABLE_MMA_V3" not in os.environ
 
 
 def test_a_finding_names_the_python_line_and_argument():
@@ -119,6 +116,53 @@ def test_heuristics_and_the_first_configuration_apply():
     assert out.tolist() == [4] * 64 + [0] * 64
 
 
+@triton.jit
+def described_matmul(a, b, c, K):
+    rows, columns = tl.program_id(0) * c.block_shape[0], tl.program_id(1) * c.block_shape[1]
+    total = tl.zeros(c.block_shape, tl.float32)
+    for k in range(0, K, a.block_shape[1]):
+        total = tl.dot(a.load([rows, k]), b.load([k, columns]), total)
+    c.store([rows, columns], total)
+
+
+@triton.jit
+def self_describing_matmul(a, b, c, M, N, K, TILE: tl.constexpr):
+    described_matmul(
+        tl.make_tensor_descriptor(a, [M, K], [K, 1], [TILE, 32]),
+        tl.make_tensor_descriptor(b, [K, N], [N, 1], [32, TILE]),
+        tl.make_tensor_descriptor(c, [M, N], [N, 1], [TILE, TILE]),
+        K,
+    )
+
+
+def ragged_matrices():
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-4, 5, shape).astype("f2") for shape in ((100, 168), (168, 72)))
+    return a, b, np.zeros((100, 72), "f4")
+
+
+@pytest.mark.parametrize("gpu", ["a100", "h100"])
+def test_matmul_with_descriptors_from_the_host(gpu, mode):
+    a, b, c = ragged_matrices()
+    theirs = triton.tools.tensor_descriptor.TensorDescriptor
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(theirs, "__post_init__", lambda _: None)  # it asks more of PyTorch's dtype
+        left = theirs.from_tensor(Tensor(a), [64, 32])
+    maps = left, ptxsim.TensorMap(b, (32, 64)), ptxsim.TensorMap(c, (64, 64))
+    report = launch(described_matmul, (2, 2), *maps, 168, device=ptxsim.Device(gpu, mode, check=True))
+    np.testing.assert_array_equal(c, a.astype("f4") @ b.astype("f4"))
+    assert not report.findings
+
+
+@pytest.mark.parametrize(("tile", "blocks"), [(64, 1), (128, 2)])
+def test_matmul_with_descriptors_made_on_the_device(mode, tile, blocks):
+    a, b, c = ragged_matrices()
+    grid, device = (128 // tile, 128 // tile), ptxsim.Device(mode=mode, check=True)
+    report = launch(self_describing_matmul, grid, a, b, c, 100, 72, 168, tile, num_ctas=blocks, device=device)
+    np.testing.assert_array_equal(c, a.astype("f4") @ b.astype("f4"))
+    assert not report.findings
+
+
 X = np.zeros(512, "f4")
 
 
@@ -129,8 +173,7 @@ X = np.zeros(512, "f4")
         ((scale, (1,), X, X), {}, r"scale\(\) missing 1 required"),
         ((scale, (1,), X, X, 2.0), {"BLOCK": 100}, "power of 2"),
         ((scale, (1,), X, X, 2.0), {"warps": 1}, "warps was specified but unrecognised"),
-        ((scale, (1,), SimpleNamespace(block_shape=[32]), X, 2.0), {}, "tensor descriptors"),
-        ((scale, (1,), X, X, 2.0), {"num_ctas": 2}, "cluster"),
+        ((scale, (1,), ptxsim.TensorMap(X, [32], swizzle=128), X, 2.0), {}, "Triton chooses the swizzle"),
         ((scale, (1,), X[::-1], X, 2.0), {}, "not negative"),
         ((scale, (1,), X.astype("c8"), X, 2.0), {}, "complex64"),
         ((scale, (1,), Tensor(X, "cuda:0"), X, 2.0), {}, "must be on the CPU"),

@@ -1,9 +1,12 @@
 """Says who waits for what, when a launch hangs or is interrupted."""
 
+from ptxsim.checks.races.explanation import Place
 from ptxsim.checks.stale import StaleReads
-from ptxsim.functional.engine import Engine, Position
+from ptxsim.functional.barriers import MBARRIER_BYTES, fields_of
+from ptxsim.functional.engine import AT_BARRIER, Engine, Position
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.ops import Op
+from ptxsim.functional.phases import ClusterBarrier, PhaseTest
 from ptxsim.results import Finding
 
 _GROUPS_SHOWN = 6
@@ -22,6 +25,36 @@ def _first_thread(position: Position) -> tuple[int, int]:
     return block, warp * WARP_SIZE + (position.lanes & -position.lanes).bit_length() - 1
 
 
+def _absent_from_cluster(waiting: Position, groups: list[list[Position]]) -> str:
+    launch = waiting.wave.launch
+    cluster = _first_thread(waiting)[0] // launch.blocks_per_cluster
+    elsewhere = {
+        _first_thread(p)[0] for group in groups for p in group if not isinstance(p.op, ClusterBarrier)
+    }
+    blocks = [block for block in sorted(elsewhere) if block // launch.blocks_per_cluster == cluster]
+    return (
+        f"threads of {' and '.join(map(launch.name_block, blocks))}" if blocks else "the rest of the cluster"
+    )
+
+
+def _mbarrier_state(position: Position) -> str:
+    wave, start = position.wave, int(position.wave.awaited[position.slot])
+    word = int.from_bytes(wave.shared_bytes[start : start + MBARRIER_BYTES], "little")
+    berth, offset = divmod(start, wave.shared_stride)
+    place = Place.of(wave.launch, "shared", offset, int(wave.block_in[berth]))
+    parity, expected, pending, byte_count = fields_of(word)
+    if not word:
+        return f"the mbarrier at {place}, which no mbarrier.init has set up"
+    lacks = [f"lacks {pending} of its {expected} arrivals"] if 0 < pending <= expected else []
+    if pending > expected:
+        lacks.append(f"has had more than its {expected} arrivals")
+    if byte_count > 0:
+        lacks.append(f"lacks {byte_count:,} of the bytes that expect_tx announced")
+    elif byte_count:
+        lacks.append(f"has had {-byte_count:,} bytes more than expect_tx announced")
+    return f"the mbarrier at {place}, whose phase of parity {parity} {' and '.join(lacks) or 'goes on'}"
+
+
 def _describe(engine: Engine, groups: list[list[Position]], when_running: str) -> str:
     text = ""
     for group in groups[:_GROUPS_SHOWN]:
@@ -30,6 +63,10 @@ def _describe(engine: Engine, groups: list[list[Position]], when_running: str) -
         who = engine.launch.name_thread(*_first_thread(first))
         who += f" and {others:,} more are" if others else " is"
         doing = f"waiting for {first.waits_for}" if first.waits_for else when_running
+        if first.waits_for == AT_BARRIER and isinstance(first.op, ClusterBarrier):
+            doing = f"waiting for {_absent_from_cluster(first, groups)} to run barrier.cluster.arrive"
+        elif not first.waits_for and isinstance(first.op, PhaseTest):
+            doing = f"waiting for {_mbarrier_state(first)}"
         text += f"\n  {who} {doing}{engine.launch.cite(first.op)}"
     if len(groups) > _GROUPS_SHOWN:
         text += f"\n  and others at {len(groups) - _GROUPS_SHOWN} more places"

@@ -10,12 +10,15 @@ from ptxsim.functional.engine import Observer
 from ptxsim.functional.lanes import WARP_SIZE, spread
 from ptxsim.functional.launch import Launch
 from ptxsim.functional.memory_ops import Atomic, MemoryOp, Store
+from ptxsim.functional.ops import Op
 from ptxsim.functional.spaces import Access
+from ptxsim.functional.transfers import Transfer
+from ptxsim.functional.wave import Wave
 from ptxsim.ptx.types import Array
 
 
 class Writer(NamedTuple):
-    op: MemoryOp
+    op: Op
     block: int
     thread: int
 
@@ -30,7 +33,7 @@ class LastWriters(Observer):
             b: wanted[b.name] for b in launch.memory.buffers if b.name in wanted and b not in variables
         }
         self.last: dict[tuple[str, range], Writer] = {}
-        self.ops: dict[str, set[MemoryOp]] = {name: set() for name in wanted}  # all that wrote any of them
+        self.ops: dict[str, set[Op]] = {name: set() for name in wanted}  # all that wrote any of them
 
     def on_access(self, batch: Batch, op: MemoryOp, access: Access, words: Array | None) -> None:
         if access.buffer not in self._wanted or not isinstance(op, Store | Atomic):
@@ -52,3 +55,10 @@ class LastWriters(Observer):
         if writes:
             self.ops[name].add(op)
             batch.wave.port.when_performed(op, access, batch.masks(access.active), performed)
+
+    def on_transfer(self, wave: Wave, op: Op, transfer: Transfer) -> None:
+        written, (block, warp) = transfer.destination, wave.warp_in(transfer.slot)
+        for element in self._wanted.get(written.buffer, []):
+            if ((written.offsets < element.stop) & (written.offsets + written.size > element.start)).any():
+                self.last[written.buffer.name, element] = Writer(op, block, warp * WARP_SIZE + transfer.lane)
+                self.ops[written.buffer.name].add(op)

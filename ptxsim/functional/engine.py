@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ptxsim.functional.ops import Op
     from ptxsim.functional.port import Arrivals
     from ptxsim.functional.spaces import Access
+    from ptxsim.functional.transfers import Transfer
     from ptxsim.functional.wave import Wave
     from ptxsim.ptx.types import Array
     from ptxsim.results import Finding
@@ -47,7 +48,7 @@ class Observer:
     # These come when an instruction is computed. The wave's port says when it really happens.
 
     def on_access(self, batch: Batch, op: MemoryOp, access: Access, words: Array | None) -> None:
-        """`words` are what a store's active lanes write."""
+        """`words` are what a store's active lanes write; for an mbarrier, their changes or parities."""
 
     def on_wait(self, batch: Batch, op: Wait, active: Array | None) -> None:
         pass
@@ -56,13 +57,19 @@ class Observer:
         """wgmma starts to read 16 bytes at each of `offsets()`, [warps, n], in the wave's shared memory."""
 
     def on_group(self, batch: Batch, op: Op, family: str, spared: int | None, active: Array | None) -> None:
-        """Commits a group of "wgmma" or "bulk" operations, or waits for all but the latest `spared`."""
+        """Commits a group of asynchronous work, or waits for all but the latest `spared` groups."""
+
+    def on_cluster_acquire(self, batch: Batch, op: Op, active: Array | None) -> None:
+        pass
 
     def on_arrivals(self, batch: Batch, arrivals: Arrivals) -> None:
         pass
 
     def on_meeting(self, batch: Batch, ops: list[Meeting], present: Array, group: Array) -> None:
         """The lanes `present` have met, at one op or at several, each with the lanes of its `group`."""
+
+    def on_transfer(self, wave: Wave, op: Op, transfer: Transfer) -> None:
+        """An asynchronous copy starts. Unlike the others, this comes when the instruction issues."""
 
     def findings(self) -> list[Finding]:
         return []

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ptxsim.functional.program import Program
 
 Shape = tuple[int, int, int]
+RANK_SHIFT = 24  # a shared address holds the rank of its block in the cluster from this bit up
 
 
 class Fault(Exception):
@@ -29,10 +30,10 @@ def coordinates(index: Any, shape: Shape) -> tuple[Any, Any, Any]:
     return index % shape[0], index // shape[0] % shape[1], index // (shape[0] * shape[1])
 
 
-def position_text(index: int, shape: Shape) -> str:
+def position_text(position: Shape, shape: Shape) -> str:
     if shape[1:] == (1, 1):
-        return str(index)
-    return str(coordinates(index, shape)[: 2 if shape[2] == 1 else 3])
+        return str(position[0])
+    return str(position[: 2 if shape[2] == 1 else 3])
 
 
 @dataclass
@@ -47,24 +48,41 @@ class Launch:
     max_warps: int  # of one SM
     blocks_per_sm: int
     cluster: Shape = (1, 1, 1)
+    is_explicit_cluster: bool = False
     observers: list[Observer] = field(default_factory=list)
     printed: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.blocks = prod(self.grid)
         self.blocks_per_cluster = prod(self.cluster)
+        x, y, z = (blocks // size for blocks, size in zip(self.grid, self.cluster, strict=True))
+        self.clusters: Shape = x, y, z
         self.threads_per_block = prod(self.block)
         self.warps_per_block = -(-self.threads_per_block // WARP_SIZE)
         self.shared_size = self.program.shared_size(self.dynamic_shared)
         self.lacks_dynamic_shared = self.program.uses_dynamic_shared and not self.dynamic_shared
 
+    def position_of(self, block: Any) -> tuple[Any, Any, Any]:
+        """A block's %ctaid. Blocks are numbered cluster by cluster, and by rank within one."""
+        if self.blocks_per_cluster == 1:
+            return coordinates(block, self.grid)
+        outer = coordinates(block // self.blocks_per_cluster, self.clusters)
+        inner = coordinates(block % self.blocks_per_cluster, self.cluster)
+        x, y, z = (outer[axis] * self.cluster[axis] + inner[axis] for axis in range(3))
+        return x, y, z
+
+    def name_block(self, block: int) -> str:
+        return f"block {position_text(self.position_of(block), self.grid)}"
+
     def name_thread(self, block: int, thread: int) -> str:
-        return f"thread {position_text(thread, self.block)} of block {position_text(block, self.grid)}"
+        return (
+            f"thread {position_text(coordinates(thread, self.block), self.block)} of {self.name_block(block)}"
+        )
 
     def identify(self, op: Op, block: int, thread: int) -> dict[str, Any]:
         """The details of a finding that say who ran which line."""
         return {
-            "block": list(coordinates(block, self.grid)),
+            "block": list(self.position_of(block)),
             "thread": list(coordinates(thread, self.block)),
             "line": op.instruction.line,
             "source": self.program.module.source_of(op.instruction),

@@ -56,6 +56,8 @@ class MemoryOp(Op):
         return self._locator.locate(batch, self.address.read(batch), batch.narrowed(only))
 
     def announce(self, batch: Batch, access: Access, words: Array | None = None) -> None:
+        if access.is_remote:
+            batch.wave.port.copy_unit.cross(batch, self, access)
         for observer in batch.wave.launch.observers:
             observer.on_access(batch, self, access, words)
 

@@ -38,7 +38,7 @@ class Port(ABC):
     and calls the op's `receive` when it has the result.
     """
 
-    copy_unit = CopyUnit()
+    copy_unit: CopyUnit
     tensor_unit: TensorUnit
 
     def load(self, batch: Batch, op: Load, access: Access) -> Array | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ptxsim.functional.batch import Batch
 from ptxsim.functional.lanes import LANE, WARP_SIZE, spread
-from ptxsim.functional.launch import Fault
+from ptxsim.functional.launch import RANK_SHIFT, Fault
 from ptxsim.functional.memory import LOCAL_REGION, REGION_BITS, SHARED_REGION, Buffer, region_base
 from ptxsim.functional.operands import raw_dtype
 from ptxsim.functional.ops import Op
@@ -27,6 +27,7 @@ class Access:
     offsets: Array  # in bytes; in bounds even in lanes that are not active
     active: Array | None
     size: int
+    is_remote: bool = False  # some lanes reach the shared memory of another block
 
     def words(self) -> Array:
         return self.buffer.words(raw_dtype(self.size))
@@ -56,9 +57,10 @@ class _Window(NamedTuple):
 
     space: str
     buffer: Buffer
-    first_address: int
+    first_address: int | Array
     limit: int | Array
     origin: Array | None = None
+    is_remote: bool = False
 
 
 class Locator:
@@ -69,16 +71,17 @@ class Locator:
         self._space = space
         self._size = size
         self._verb = verb
+        self._may_be_remote = space == "generic" or "shared::cluster" in op.instruction.name
 
     def locate(self, batch: Batch, address: Array, active: Array | None) -> list[Access]:
         if active is not None and not active.any():
             return []
         if self._space not in ("global", "generic"):
-            window = _space_window(batch, self._space, 0)
-            return [self._within(batch, window, address.astype(np.uint32, copy=False), active)]
+            address = address.astype(np.uint32, copy=False)
+            return [self._within(batch, self._window(batch, self._space, 0, address), address, active)]
 
         first = address.flat[0] if active is None else spread(address, batch.size).flat[active.argmax()]
-        likely = self._region_window(batch, int(first) >> REGION_BITS)
+        likely = self._region_window(batch, int(first) >> REGION_BITS, address)
         if likely and (access := self._attempt(likely, address, active)):
             return [access]
 
@@ -86,14 +89,30 @@ class Locator:
         accesses = []
         for region in np.unique(regions if active is None else regions[active]).tolist():
             chosen = regions == region if active is None else (regions == region) & active
-            if (found := self._region_window(batch, region)) is None:
+            if (found := self._region_window(batch, region, address)) is None:
                 raise self._wild_fault(batch, address, chosen)
             accesses.append(self._within(batch, found, address, chosen))
         return accesses
 
-    def _region_window(self, batch: Batch, region: int) -> _Window | None:
+    def _window(self, batch: Batch, space: str, first_address: int, address: Array) -> _Window:
+        """In a cluster, each lane's window is that of the block which its address names."""
+        wave, window = batch.wave, _space_window(batch, space, first_address)
+        if space != "shared" or not wave.has_remote_addresses:
+            return window
+        own = wave.rank_in(batch.slots)[:, None]
+        named = (address - address.dtype.type(first_address) >> RANK_SHIFT).astype(np.int64)
+        is_valid = named < wave.launch.blocks_per_cluster if self._may_be_remote else named == 0
+        named = np.where(is_valid, named, own)
+        hops = named - own if self._may_be_remote else np.zeros_like(own)
+        return window._replace(
+            first_address=(first_address + (named << RANK_SHIFT)).astype(address.dtype),
+            origin=window.origin + hops * wave.shared_stride,
+            is_remote=bool(hops.any()),
+        )
+
+    def _region_window(self, batch: Batch, region: int, address: Array) -> _Window | None:
         if region in _WINDOW_SPACES and self._space == "generic":
-            return _space_window(batch, _WINDOW_SPACES[region], region_base(region))
+            return self._window(batch, _WINDOW_SPACES[region], region_base(region), address)
         buffer = batch.wave.launch.memory.find(region)
         if buffer is None:
             return None
@@ -107,7 +126,8 @@ class Locator:
     def _attempt(self, window: _Window, address: Array, active: Array | None) -> Access | None:
         if self._verb != "reads" and window.buffer.is_read_only:
             return None
-        offsets = address - np.uint64(window.first_address) if window.first_address else address
+        first = window.first_address
+        offsets = address if isinstance(first, int) and not first else address - first
         if not self._fits(offsets, window.limit):
             if active is None:
                 return None
@@ -119,7 +139,7 @@ class Locator:
                 return None
         offsets = offsets.view(np.int64) if offsets.itemsize == 8 else offsets
         offsets = offsets.astype(np.int64, copy=False) if window.origin is None else offsets + window.origin
-        return Access(window.space, window.buffer, offsets, active, self._size)
+        return Access(window.space, window.buffer, offsets, active, self._size, window.is_remote)
 
     def _fits(self, offsets: Array, limit: int | Array) -> bool:
         all_bits = int(np.bitwise_or.reduce(offsets, axis=None))
@@ -142,7 +162,7 @@ class Locator:
 
     def _stray_fault(self, batch: Batch, window: _Window, address: Array, active: Array | None) -> Fault:
         signed = np.dtype(f"i{address.itemsize}")
-        offsets = spread(address - address.dtype.type(window.first_address), batch.size).view(signed)
+        offsets = spread(address - window.first_address, batch.size).view(signed)
         limits = np.broadcast_to(window.limit, offsets.shape)
         outside = (offsets < 0) | (offsets > limits.astype(np.int64) - self._size)
         read_only = self._verb != "reads" and window.buffer.is_read_only
@@ -158,6 +178,14 @@ class Locator:
             reason = f"but {buffer.name} has {extent}"
             if window.space == "shared" and batch.wave.launch.lacks_dynamic_shared:
                 reason += "; the kernel uses dynamic shared memory, and the launch gave it none"
+            if window.space == "shared" and abs(offset) >> RANK_SHIFT - 1 and self._may_be_remote:
+                reason += (
+                    f"; is it meant for a block beyond the cluster's {batch.wave.launch.blocks_per_cluster}?"
+                )
+            elif (
+                window.space == "shared" and abs(offset) >> RANK_SHIFT - 1 and batch.wave.has_remote_addresses
+            ):
+                reason += "; the address of another block's shared memory needs .shared::cluster"
         elif read_only:
             reason = "which is read-only"
         else:

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ptxsim.functional.lanes import LANE, LANE_BIT, WARP_SIZE
-from ptxsim.functional.launch import Launch, coordinates
+from ptxsim.functional.launch import RANK_SHIFT, Launch, coordinates
 from ptxsim.functional.stack import aligned
 from ptxsim.ptx.symbols import statements_in
 from ptxsim.ptx.syntax import BadStatement, Instruction, Module, Variable
@@ -52,10 +52,20 @@ class Newcomers:
             index = index[:, :1]
         return index[0] if (index == index[0]).all() else np.tile(index, (len(self._blocks), 1))
 
+    def _by_warp(self, by_block: Array) -> Array:
+        return by_block.repeat(len(self.threads))[:, None]
+
     def block_index(self, axis: int) -> Any:
-        if self.launch.grid[axis] == 1:
-            return 0
-        return coordinates(self._blocks, self.launch.grid)[axis].repeat(len(self.threads))[:, None]
+        return (
+            0 if self.launch.grid[axis] == 1 else self._by_warp(self.launch.position_of(self._blocks)[axis])
+        )
+
+    def rank(self) -> Any:
+        size = self.launch.blocks_per_cluster
+        return 0 if size == 1 else self._by_warp(self._blocks % size)
+
+    def shared_start(self) -> Any:
+        return self.rank() << RANK_SHIFT if reaches_cluster(self.launch.program.module) else 0
 
     def allocated_shared(self) -> int:
         return aligned(self.launch.shared_size, 256 if self.launch.program.machine.architecture < 80 else 128)
@@ -77,19 +87,18 @@ def _vector(name: str, component: Callable[[Newcomers, int], Any]) -> dict[str, 
     }
 
 
-# Every block is a cluster of its own.
 FIXED: dict[str, Callable[[Newcomers], Any]] = {
     **_vector("%tid", Newcomers.thread_index),
     **_vector("%ntid", lambda new, axis: new.launch.block[axis]),
     **_vector("%ctaid", Newcomers.block_index),
     **_vector("%nctaid", lambda new, axis: new.launch.grid[axis]),
-    **_vector("%clusterid", Newcomers.block_index),
-    **_vector("%nclusterid", lambda new, axis: new.launch.grid[axis]),
-    **_vector("%cluster_ctaid", lambda new, axis: 0),
-    **_vector("%cluster_nctaid", lambda new, axis: 1),
-    "%cluster_ctarank": lambda _: 0,
-    "%cluster_nctarank": lambda _: 1,
-    "%is_explicit_cluster": lambda _: 0,
+    **_vector("%clusterid", lambda new, axis: new.block_index(axis) // new.launch.cluster[axis]),
+    **_vector("%nclusterid", lambda new, axis: new.launch.clusters[axis]),
+    **_vector("%cluster_ctaid", lambda new, axis: new.block_index(axis) % new.launch.cluster[axis]),
+    **_vector("%cluster_nctaid", lambda new, axis: new.launch.cluster[axis]),
+    "%cluster_ctarank": Newcomers.rank,
+    "%cluster_nctarank": lambda new: new.launch.blocks_per_cluster,
+    "%is_explicit_cluster": lambda new: int(new.launch.is_explicit_cluster),
     "%laneid": lambda _: LANE,
     "%lanemask_eq": lambda _: LANE_BIT,
     "%lanemask_lt": lambda _: LANE_BIT - 1,
@@ -108,8 +117,8 @@ FIXED: dict[str, Callable[[Newcomers], Any]] = {
     **{f"%envreg{number}": lambda _: 0 for number in range(32)},
     "%envreg1": lambda new: new.grid_workspace() >> 32,
     "%envreg2": lambda new: new.grid_workspace() & 0xFFFFFFFF,
-    SHARED_START: lambda _: 0,
-    DYNAMIC_SHARED_START: lambda new: new.launch.shared_size - new.launch.dynamic_shared,
+    SHARED_START: Newcomers.shared_start,
+    DYNAMIC_SHARED_START: lambda new: new.shared_start() + new.launch.shared_size - new.launch.dynamic_shared,
     PARAMETERS_START: lambda new: new.launch.parameters.base,
 }
 WIDE = {"%gridid", "%current_graph_exec", "%clock64", "%globaltimer", PARAMETERS_START}

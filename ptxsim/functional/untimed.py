@@ -8,10 +8,12 @@ import numpy as np
 from ptxsim.functional.barriers import Barrier, BlockBarriers
 from ptxsim.functional.batch import Batch
 from ptxsim.functional.blocks import Block
+from ptxsim.functional.bulk import CopyUnit
 from ptxsim.functional.engine import AT_BARRIER, Deadlock, Engine, Position, parked_positions
 from ptxsim.functional.launch import Launch
 from ptxsim.functional.memory_ops import Probe, Wait
 from ptxsim.functional.ops import Op
+from ptxsim.functional.phases import ClusterBarrier
 from ptxsim.functional.port import Arrivals, Port
 from ptxsim.functional.tensor.unit import TensorUnit
 from ptxsim.functional.wave import Wave
@@ -43,8 +45,9 @@ class FunctionalEngine(Engine):
         launch = self.launch
         room = launch.sm_count * launch.blocks_per_sm - self.blocks_started + self.blocks_finished
         warps = min(_WAVE_WARPS, _WAVE_LOCAL_BYTES // (32 * launch.program.kernel.frame_size + 1))
-        blocks = min(max(warps // launch.warps_per_block, 1), launch.blocks - self.blocks_started, room)
-        if blocks:
+        size = launch.blocks_per_cluster
+        blocks = min(max(warps // launch.warps_per_block, size), launch.blocks - self.blocks_started, room)
+        if blocks := blocks - blocks % size:
             self._runs.append(_WaveRun(self, blocks))
             self.blocks_started += blocks
 
@@ -56,12 +59,40 @@ class FunctionalEngine(Engine):
         return *buffers, *(run.wave.memory_digest() for run in self._runs)
 
 
+class _ClusterUnit(CopyUnit):
+    """Counts each warp's arrivals at its cluster's barrier."""
+
+    def __init__(self, slots: int, warps_per_cluster: int) -> None:
+        self._warps_per_cluster = warps_per_cluster
+        self._arrivals = np.zeros(slots, np.int64)
+        self.waiting: dict[int, Op] = {}  # by slot
+
+    def meet_cluster(self, batch: Batch, op: ClusterBarrier, rows: Array) -> None:
+        if op.waits:
+            self.waiting |= dict.fromkeys(batch.slots[rows].tolist(), op)
+        else:
+            self._arrivals[batch.slots[rows]] += 1
+
+    def still_waiting(self, live: Array) -> Array:
+        """Let go of the warps that no running warp lags behind, and flag the rest."""
+        counts = np.where(live != 0, self._arrivals, self._arrivals.max()).reshape(
+            -1, self._warps_per_cluster
+        )
+        is_early = self._arrivals > counts.min(axis=1).repeat(self._warps_per_cluster)
+        self.waiting = {slot: op for slot, op in self.waiting.items() if is_early[slot]}
+        flags = np.zeros(len(live), bool)
+        flags[list(self.waiting)] = True
+        return flags
+
+
 class _WaveRun(Port):
     """Runs the lowest-ranked block at which any lane waits, with all the warps that wait there."""
 
     def __init__(self, engine: Engine, blocks: int) -> None:
         self._engine = engine
         self._launch = launch = engine.launch
+        warps = launch.warps_per_block
+        self.copy_unit = self._cluster = _ClusterUnit(blocks * warps, launch.blocks_per_cluster * warps)
         self.tensor_unit = TensorUnit()
         self.wave = wave = Wave(launch, blocks, self)
         wave.start(np.arange(blocks), engine.blocks_started)
@@ -73,6 +104,7 @@ class _WaveRun(Port):
         self._turns: dict[int, tuple[int, int]] = {}  # by loop: lanes in the last turn, turns alike
         self._barriers: dict[int, BlockBarriers] = {}  # by berth, while one is part way
         self._is_held = np.zeros(wave.size, bool)
+        self._awaits_cluster = np.zeros(wave.size, bool)
         self._held_by: dict[int, Op] = {}
         self._holds_changed = False
         self._votes = np.zeros((wave.size, 1), np.uint64)
@@ -98,6 +130,9 @@ class _WaveRun(Port):
                 observer.on_block(engine, batch, block)
             block.plan.run(batch)
             engine.warp_instructions += block.instructions * batch.size
+            if self._cluster.waiting:
+                self._awaits_cluster = self._cluster.still_waiting(self.wave.live)
+                self._holds_changed = True
             if len(batch.moves) == 1 and batch.moves[0][1] is batch.lanes and not self._holds_changed:
                 block = batch.moves[0][0]
                 if not self.ready or block.rank < min(self.ready):
@@ -168,9 +203,10 @@ class _WaveRun(Port):
     def _sort_held_from_ready(self) -> None:
         ready: Places = {}
         held: Places = {}
+        is_held = self._is_held | self._awaits_cluster
         for rank in self.ready.keys() | self._held.keys():
             lanes = np.bitwise_or.reduce([p[rank] for p in (self.ready, self._held) if rank in p])
-            for places, chosen in ((ready, lanes * ~self._is_held), (held, lanes * self._is_held)):
+            for places, chosen in ((ready, lanes * ~is_held), (held, lanes * is_held)):
                 if chosen.any():
                     places[rank] = chosen
         self.ready, self._held, self._holds_changed = ready, held, False
@@ -199,6 +235,6 @@ class _WaveRun(Port):
                 for slot in np.flatnonzero(lanes).tolist():
                     op, reason = blocks[rank].ops[0], None
                     if places is self._held:
-                        op, reason = self._held_by[slot], AT_BARRIER
+                        op, reason = self._cluster.waiting.get(slot) or self._held_by[slot], AT_BARRIER
                     positions.append(Position(wave, slot, int(lanes[slot]), op, reason))
         return positions

@@ -13,7 +13,7 @@ from ptxsim.functional.meetings import Rendezvous
 from ptxsim.functional.memory import BYTE, Buffer
 from ptxsim.functional.port import Port
 from ptxsim.functional.registers import RegisterFile
-from ptxsim.functional.special import Newcomers, fixed_value
+from ptxsim.functional.special import Newcomers, fixed_value, reaches_cluster
 from ptxsim.functional.stack import Stack, aligned
 from ptxsim.ptx.types import Array
 from ptxsim.results import Finding
@@ -36,8 +36,11 @@ class Wave:
         self.registers = RegisterFile(program.registers, self.size)
         self.stack = Stack(self.size, program.kernel.frame_size)
         self.rendezvous = Rendezvous()
-        stride = aligned(launch.shared_size, 128)
-        self.shared = Buffer("shared memory", np.zeros(berths * stride, BYTE))
+        self.awaited = np.zeros(self.size, np.int64)  # the mbarrier that each warp tested last
+        self.has_remote_addresses = launch.blocks_per_cluster > 1 and reaches_cluster(program.module)
+        self.shared_stride = stride = aligned(launch.shared_size, 128)
+        self.shared_bytes = bytearray(berths * stride)
+        self.shared = Buffer("shared memory", np.frombuffer(self.shared_bytes, BYTE))
         self.shared_origin = np.arange(self.size) // launch.warps_per_block * stride
         self._shared_by_berth = self.shared.data.reshape(berths, stride)
 
@@ -63,6 +66,10 @@ class Wave:
         """The block that a slot's warp belongs to, and its number in that block."""
         berth, warp = divmod(int(slot), self.launch.warps_per_block)
         return int(self.block_in[berth]), warp
+
+    def rank_in(self, slots: Any) -> Any:
+        """The rank of a slot's block. The berths of a cluster start at a multiple of its size."""
+        return slots // self.launch.warps_per_block % self.launch.blocks_per_cluster
 
     def fault(self, kind: str, op: Op, slot: int, lane: int, problem: str, **details: Any) -> Fault:
         launch = self.launch

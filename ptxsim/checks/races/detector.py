@@ -2,57 +2,87 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from functools import partial
+from typing import cast
 
 import numpy as np
 
 from ptxsim.checks.races import explanation
+from ptxsim.checks.races.asynchrony import Asynchrony
 from ptxsim.checks.races.explanation import Party, Place
 from ptxsim.checks.races.history import LANE_BITS, Events, History, Kind, Piece
-from ptxsim.checks.races.judge import Judge, kind_of
-from ptxsim.checks.races.order import Ledger
+from ptxsim.checks.races.judge import Judge
+from ptxsim.checks.races.order import NOT_AN_ACCESS, Ledger
+from ptxsim.checks.races.proxies import ProxyFences
+from ptxsim.checks.races.roles import (
+    BLOCK,
+    BULK_READ_WAIT,
+    BULK_WAIT,
+    CLUSTER,
+    DEVICE,
+    MBARRIER_WAIT,
+    WGMMA_WAIT,
+    Role,
+    reach_of,
+    role_of,
+)
 from ptxsim.checks.races.strong import StrongAccess
-from ptxsim.checks.races.synchronisation import BLOCK, DEVICE, Synchronisation, reach_of
+from ptxsim.checks.races.synchronisation import Synchronisation, lanes_in
+from ptxsim.checks.races.visits import Visits
+from ptxsim.functional.barriers import MBARRIER_BYTES, PHASE_BIT, bytes_expected
 from ptxsim.functional.batch import Batch
+from ptxsim.functional.bulk_ops import BulkCopy
 from ptxsim.functional.engine import Observer
 from ptxsim.functional.lanes import LANE, WARP_SIZE, of_first_lane, spread, to_flags
 from ptxsim.functional.launch import Launch
 from ptxsim.functional.meetings import Meeting, WarpBarrier
 from ptxsim.functional.memory import SHARED_REGION, Buffer, region_base
-from ptxsim.functional.memory_ops import AsyncCopy, Atomic, MemoryOp, Wait
-from ptxsim.functional.ops import WEAK
+from ptxsim.functional.memory_ops import MemoryOp, Wait
+from ptxsim.functional.ops import Op
+from ptxsim.functional.phases import ClusterBarrier, PhaseTest, PhaseUpdate, ProxyFence, SharedFence
 from ptxsim.functional.port import Arrivals
 from ptxsim.functional.spaces import Access
 from ptxsim.functional.special import RESERVED_REGION
 from ptxsim.functional.stack import aligned
+from ptxsim.functional.tensor_maps import CHUNK
+from ptxsim.functional.transfers import Span, Transfer
 from ptxsim.functional.wave import Wave
-from ptxsim.ptx.types import Array
+from ptxsim.ptx.types import U64, Array
 from ptxsim.results import Finding
+
+FollowUp = Callable[[int, int], None]  # told the row and the step of an access that issues
 
 
 class RaceDetector(Observer):
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         self._ledger = Ledger()
-        self._sync = Synchronisation(self._ledger, launch.warps_per_block)
+        self._sync = Synchronisation(self._ledger, launch.warps_per_block, launch.blocks_per_cluster)
+        self._async = Asynchrony(self._ledger, self._sync, launch)
+        self._fences = ProxyFences(launch.blocks_per_cluster)
+        self._visits = Visits(self._ledger, launch.warps_per_block)
         self._histories: defaultdict[Buffer | str, History] = defaultdict(History)
         self._waves: set[Wave] = set()
-        self._numbers: dict[MemoryOp, int] = {}
+        self._numbers: dict[Role, int] = {}
         self._findings: dict[Hashable, Finding] = {}
         # One history serves the shared memory of all blocks, and one the local memory of all threads.
         self._strides = {
             "shared": aligned(launch.shared_size, 16),
             "local": aligned(launch.program.kernel.frame_size, 16),
         }
-        self._has_releases = any(
-            op.ordering.releases or (isinstance(op, Atomic) and op.follows_copies)
-            for block in launch.program.blocks
-            for op in block.ops
-        )
+        self._has_releases = any(op.ordering.releases for block in launch.program.blocks for op in block.ops)
 
     def findings(self) -> list[Finding]:
         for memory, history in self._histories.items():
             if history.is_written or isinstance(memory, str):
                 self._examine(memory, history)
+        if not any(wave.live.any() for wave in self._waves):
+            for event, host in zip(*(column.tolist() for column in self._visits.late()), strict=True):
+                party = self._party(event)
+                key = explanation.outlasting, party.role.op.instruction
+                if key not in self._findings:
+                    self._findings[key] = explanation.outlasting(self._launch, party, host)
+                self._findings[key].count += 1
         return sorted(self._findings.values(), key=lambda finding: (finding.kind, finding.details["line"]))
 
     def _warps_of(self, batch: Batch) -> Array:
@@ -61,7 +91,7 @@ class RaceDetector(Observer):
         return warps
 
     def _for_each_warp(
-        self, batch: Batch, op: Wait | None, lanes: Array, act: Callable[[int, int], None]
+        self, batch: Batch, op: Op | None, lanes: Array, act: Callable[[int, int], None]
     ) -> None:
         """Call `act` with each row and its warp, when that issues."""
         warps = self._warps_of(batch).tolist()
@@ -88,6 +118,11 @@ class RaceDetector(Observer):
         self._for_each_warp(batch, None, np.bincount(arrivals.rows, minlength=batch.size), arrive)
 
     def on_meeting(self, batch: Batch, ops: list[Meeting], present: Array, group: Array) -> None:
+        if isinstance(ops[0], ClusterBarrier) and not ops[0].waits:
+            masks = present.tolist()
+            self._for_each_warp(
+                batch, None, present, lambda row, warp: self._async.arrive_in_cluster(warp, masks[row])
+            )
         if not isinstance(ops[0], WarpBarrier):
             return
         groups = (spread(group, batch.size) * to_flags(present)).tolist()
@@ -105,44 +140,185 @@ class RaceDetector(Observer):
             masks.tolist(),
             of_first_lane(op.amount.read(batch), masks).tolist() if op.amount else [],
         )
+        reach = CLUSTER if isinstance(op, SharedFence) else reach_of(op.ordering)
         actions: dict[str, Callable[[int, int], None]] = {
-            "fence": lambda row, warp: self._sync.fence(warp, lanes[row], op.ordering),
-            "commit": lambda row, warp: self._sync.commit_copies(warp),
-            "copies": lambda row, warp: self._sync.wait_for_copies(warp, spared[row]),
+            "fence": lambda row, warp: self._sync.fence(warp, lanes[row], op.ordering, reach),
+            "commit": lambda row, warp: self._async.commit("cp.async", warp),
+            "copies": lambda row, warp: self._async.wait("cp.async", warp, spared[row]),
         }
-        if op.reason in actions:
+        if isinstance(op, ProxyFence):
+            self._for_each_warp(batch, op, masks, lambda row, warp: self._fence_proxies(op, warp, lanes[row]))
+        elif op.reason in actions:
             self._for_each_warp(batch, op, masks, actions[op.reason])
 
+    def _fence_proxies(self, op: ProxyFence, warp: int, lanes: int) -> None:
+        (step,) = self._ledger.record([warp], NOT_AN_ACCESS)
+        for space in op.spaces:
+            self._fences.add(op.proxy, space, step, lanes)
+
+    def on_cluster_acquire(self, batch: Batch, op: Op, active: Array | None) -> None:
+        masks = batch.masks(active)
+        self._for_each_warp(
+            batch, op, masks, lambda row, warp: self._async.acquire_in_cluster(warp, int(masks[row]))
+        )
+
+    def on_group(self, batch: Batch, op: Op, family: str, spared: int | None, active: Array | None) -> None:
+        masks = batch.masks(active)
+
+        def act(row: int, warp: int) -> None:
+            if spared is None:
+                self._async.commit(family, warp)
+            elif family == "wgmma":
+                self._async.wait_for_products(warp, int(masks[row]), spared)
+            else:
+                self._async.wait(family, warp, spared)
+
+        self._for_each_warp(batch, op, masks, act)
+
+    def _history_for(self, memory: Buffer | str, role: Role, wave: Wave) -> tuple[History, int]:
+        """The history that an access goes to, examined if it is long; and the number of its role."""
+        self._waves.add(wave)
+        history = self._histories[memory]
+        if history.is_due:
+            self._examine(memory, history)
+            self._forget_finished_blocks(memory, history, wave)
+        history.is_written |= role.writes
+        return history, self._numbers.setdefault(role, len(self._numbers))
+
+    def _in_shared(self, wave: Wave, offsets: Array) -> Array:
+        """From offsets in a wave's shared memory to those in the history's."""
+        berths, within = np.divmod(offsets, wave.shared_stride)
+        return np.asarray(wave.block_in[berths] * self._strides["shared"] + within)
+
+    def on_tile_reads(self, batch: Batch, op: Op, offsets: Callable[[], Array]) -> None:
+        role = Role(op, "reads", Kind.WEAK_READ, CHUNK, lasts_until=WGMMA_WAIT, proxy="async")
+        history, number = self._history_for("shared", role, batch.wave)
+        chunks = offsets()
+        takes_part = np.asarray(chunks.min(axis=1, initial=0) >= 0, np.uint32)
+        chunks = self._in_shared(batch.wave, chunks)
+
+        def start(row: int, warp: int) -> None:
+            (step,) = self._ledger.record([warp], number)
+            history.add_events(CHUNK, chunks[row], step << LANE_BITS)
+            self._async.start("wgmma", warp, step)
+
+        self._for_each_warp(batch, op, takes_part, start)
+
+    def on_transfer(self, wave: Wave, op: Op, transfer: Transfer) -> None:
+        block, number = wave.warp_in(transfer.slot)
+        warp, proxy = (
+            block * self._launch.warps_per_block + number,
+            "async" if isinstance(op, BulkCopy) else "generic",
+        )
+        source, written, lane = transfer.source, transfer.destination, transfer.lane
+        to_global = written.space == "global"
+
+        def note(role: Role, span: Span, lanes: Array | int = lane) -> int:
+            is_shared = span.space == "shared"
+            history, number = self._history_for("shared" if is_shared else span.buffer, role, wave)
+            (step,) = self._ledger.record([warp], number)
+            offsets = self._in_shared(wave, span.offsets) if is_shared else span.offsets
+            history.add_events(span.size, offsets, step << LANE_BITS | np.asarray(lanes, np.int64))
+            if is_shared and len(offsets):
+                self._visits.add_lasting(step << LANE_BITS | lane, int(offsets[0]) // self._strides["shared"])
+            return step
+
+        if transfer.map and not transfer.map.buffer.is_read_only:
+            note(Role(op, "reads", Kind.WEAK_READ, CHUNK, proxy="tensormap"), transfer.map)
+        reads = []
+        if isinstance(source, Span):
+            wait = BULK_READ_WAIT if to_global else MBARRIER_WAIT
+            reads.append(note(Role(op, "reads", Kind.WEAK_READ, CHUNK, BLOCK, wait, proxy), source))
+        role = Role(
+            op, "writes", Kind.WEAK_WRITE, CHUNK, DEVICE, BULK_WAIT if to_global else MBARRIER_WAIT, proxy
+        )
+        if transfer.rule:
+            role = role._replace(verb="updates", kind=Kind.STRONG_WRITE, size=transfer.rule.dtype.itemsize)
+        if to_global:
+            self._async.start("bulk reads", warp, reads[0])
+            self._async.start("bulk writes", warp, note(role, written))
+            return
+
+        lanes = np.array([lane]) if transfer.lanes is None else transfer.lanes
+        signal = Role(op, "signals", Kind.STRONG_WRITE, MBARRIER_BYTES, CLUSTER, MBARRIER_WAIT)
+        ends = []
+        for offsets, barrier in zip(np.atleast_2d(written.offsets), transfer.barriers, strict=False):
+            word = Span("shared", wave.shared, MBARRIER_BYTES, np.array([barrier]))
+            steps = [note(role, written._replace(offsets=offsets), lanes), note(signal, word)]
+            ends.append(
+                (int(self._in_shared(wave, word.offsets)[0]), bytes_expected(-transfer.byte_count), steps)
+            )
+        self._async.signal(ends, reads, warp, sum(1 << each for each in lanes.tolist()))
+
     def on_access(self, batch: Batch, op: MemoryOp, access: Access, words: Array | None) -> None:
-        self._waves.add(batch.wave)
         warps = self._warps_of(batch)
         piece = self._piece(batch, op, access, words, warps)
         if piece is None:
             return
+        role, masks, warp_list = role_of(op, access.space), batch.masks(piece.active), warps.tolist()
         memory = access.buffer if access.space == "global" else access.space
-        history, number = self._histories[memory], self._numbers.setdefault(op, len(self._numbers))
-        history.is_written |= kind_of(op, access.space) <= Kind.STRONG_WRITE
-        masks, warp_list = batch.masks(piece.active), warps.tolist()
-        follow_up = (
-            self._strong_access(batch, op, access, piece, warp_list) if op.ordering is not WEAK else None
-        )
+        history, number = self._history_for(memory, role, batch.wave)
+        follow_ups: list[FollowUp] = []
+        if role.is_on_mbarrier and access.space == "shared":
+            follow_ups.append(self._follow_mbarrier(batch, op, access, piece, warp_list))
+        elif role.is_strong:
+            strong = self._strong_access(batch, op, access, piece, warp_list)
+            follow_ups.append(strong.issued)
+        elif role.lasts_until:
+            follow_ups.append(lambda row, step: self._async.start("cp.async", warp_list[row], step))
+        # Nothing but the phase's end tells of a relaxed arrival, so it is taken to be in time.
+        if access.is_remote and (op.ordering.releases or not role.is_on_mbarrier):
+            follow_ups.append(partial(self._visit, piece, masks, warp_list))
 
         def issued(rows: list[int]) -> None:
             steps = self._ledger.record([warp_list[row] for row in rows], number)
             history.add(piece, rows, steps)
-            if follow_up:
+            for follow_up in follow_ups:
                 for row, step in zip(rows, steps, strict=True):
-                    follow_up.issued(row, step)
-            elif isinstance(op, AsyncCopy) and access.space == "shared":
-                for row, step in zip(rows, steps, strict=True):
-                    self._sync.start_copy(warp_list[row], step)
+                    follow_up(row, step)
 
         batch.wave.port.when_issued(op, masks, issued)
-        if follow_up and follow_up.reach == DEVICE:
-            batch.wave.port.when_performed(op, access, masks, follow_up.performed)
-        if history.is_due:
-            self._examine(memory, history)
-            self._forget_finished_blocks(memory, history, batch.wave)
+        if role.is_strong and not role.is_on_mbarrier and strong.reaches_in_l2:
+            batch.wave.port.when_performed(op, access, masks, strong.performed)
+
+    def _visit(self, piece: Piece, masks: Array, warps: list[int], row: int, step: int) -> None:
+        hosts = piece.offsets[row] // self._strides["shared"]
+        for (host,), lanes in _alike(int(masks[row]), hosts).items():
+            if host != warps[row] // self._launch.warps_per_block:
+                self._visits.add(step, lanes, host)
+
+    def _follow_mbarrier(
+        self, batch: Batch, op: MemoryOp, access: Access, piece: Piece, warps: list[int]
+    ) -> FollowUp:
+        masks, values = batch.masks(piece.active).tolist(), cast(Array, piece.values)
+        states, indices = batch.wave.shared.words(U64.dtype), spread(access.indices(), batch.size)
+
+        def test(row: int) -> None:
+            for (address, index, parity), lanes in _alike(
+                masks[row], piece.offsets[row], indices[row], values[row]
+            ).items():
+                if int(states[index]) >> PHASE_BIT & 1 != parity:
+                    self._async.pass_phase(warps[row], lanes, address, parity, op.ordering)
+
+        def follow(row: int, step: int) -> None:
+            self._ledger.perform(step)
+            if isinstance(op, PhaseTest):
+                return test(row)
+            if isinstance(op, PhaseUpdate) and op.follows_copies:
+                self._async.wait("cp.async", warps[row], None)
+            for (address, value), lanes in _alike(masks[row], piece.offsets[row], values[row]).items():
+                if isinstance(op, PhaseUpdate):
+                    releases = op.ordering.releases or op.follows_copies
+                    released = self._sync.released_by(warps[row], lanes, releases, BLOCK)
+                    for _ in range(lanes.bit_count()):
+                        self._async.update(address, value, released)
+                else:
+                    self._async.initialise(address, value)
+            return None
+
+        if isinstance(op, PhaseTest):
+            batch.wave.port.copy_unit.when_woken(test)
+        return follow
 
     def _forget_finished_blocks(self, memory: Buffer | str, history: History, current: Wave) -> None:
         self._waves = {wave for wave in self._waves if wave is current or wave.live.any()}
@@ -156,8 +332,7 @@ class RaceDetector(Observer):
     ) -> Piece | None:
         offsets, active = spread(access.offsets, batch.size), access.active
         if access.space == "shared":
-            starts = warps // self._launch.warps_per_block * self._strides["shared"]
-            offsets = offsets + (starts - batch.wave.shared_origin[batch.slots])[:, None]
+            offsets = self._in_shared(batch.wave, offsets)
         elif access.space == "local":
             # Calls fill parameters unseen, and reuse their frames, so only the kernel's own variables count.
             offsets = offsets % batch.wave.stack.stride
@@ -169,6 +344,8 @@ class RaceDetector(Observer):
             offsets = offsets + (warps[:, None] * WARP_SIZE + LANE) * self._strides["local"]
         elif access.space != "global":
             return None
+        if op.addressing_lanes < WARP_SIZE:
+            active = batch.narrowed((op.addressing_lanes > LANE) & (True if active is None else active))
         return Piece(access.size, offsets, active, None if words is None else access.by_lane(words))
 
     def _strong_access(
@@ -177,9 +354,8 @@ class RaceDetector(Observer):
         start = access.buffer.base if access.space == "global" else region_base(SHARED_REGION)
         can_synchronise = access.space != "local" and self._has_releases
         addresses = piece.offsets + start if can_synchronise else None
-        reach = reach_of(op.ordering) if access.space == "global" else BLOCK
         return StrongAccess(
-            self._ledger, self._sync, op, reach, warps, batch.masks(piece.active).tolist(), addresses
+            self._ledger, self._sync, op, access.space, warps, batch.masks(piece.active).tolist(), addresses
         )
 
     def _examine(self, memory: Buffer | str, history: History) -> None:
@@ -188,9 +364,11 @@ class RaceDetector(Observer):
             return
         launch, space = self._launch, memory if isinstance(memory, str) else "global"
         base = 0 if isinstance(memory, str) else memory.base
-        judge = Judge(self._ledger, list(self._numbers), space, base, lot, launch.warps_per_block)
+        judge = Judge(self._ledger, list(self._numbers), space, base, lot, launch)
         if space != "local":
-            self._report(explanation.race, memory, lot, judge, *judge.races(history.first_new_step))
+            races, unfenced = judge.conflicts(history.first_new_step, self._fences)
+            self._report(explanation.race, memory, lot, judge, *races)
+            self._report(explanation.missing_proxy_fence, memory, lot, judge, *unfenced)
         if space != "global":
             reads = judge.never_written(history.first_new_step)
             reads = reads[~self._is_reserved(space, lot.cells[reads] * lot.granule)]
@@ -213,21 +391,20 @@ class RaceDetector(Observer):
         *parties: Array,
     ) -> None:
         """Make one finding for each combination of instructions."""
-        ops = list(self._numbers)
+        ops = [role.op for role in self._numbers]
         combinations = np.ravel_multi_index(
-            [judge.op_numbers[indices] for indices in parties], [len(ops)] * len(parties)
+            [judge.role_numbers[indices] for indices in parties], [len(ops)] * len(parties)
         )
         for combination in np.unique(combinations):
             cases = np.flatnonzero(combinations == combination)
             first = [indices[cases[0]] for indices in parties]
-            key = explain, frozenset(ops[judge.op_numbers[index]].instruction for index in first)
+            key = explain, frozenset(ops[judge.role_numbers[index]].instruction for index in first)
             if key not in self._findings:
                 offset = int(lot.cells[first[0]]) * lot.granule
-                place = Place.of(
-                    self._launch,
-                    memory,
-                    offset % self._strides[memory] if isinstance(memory, str) else offset,
+                block, offset = (
+                    divmod(offset, self._strides[memory]) if isinstance(memory, str) else (0, offset)
                 )
+                place = Place.of(self._launch, memory, offset, block)
                 self._findings[key] = explain(
                     self._launch, place, *(self._party(int(lot.events[i])) for i in first)
                 )
@@ -236,4 +413,13 @@ class RaceDetector(Observer):
     def _party(self, event: int) -> Party:
         step, lane = event >> LANE_BITS, event % WARP_SIZE
         block, warp = divmod(self._ledger.warps[step], self._launch.warps_per_block)
-        return Party(list(self._numbers)[self._ledger.ops[step]], block, warp * WARP_SIZE + lane)
+        return Party(list(self._numbers)[self._ledger.roles[step]], block, warp * WARP_SIZE + lane)
+
+
+def _alike(mask: int, *columns: Array) -> dict[tuple[int, ...], int]:
+    """The lanes of a mask, grouped by what they hold in the columns."""
+    groups: defaultdict[tuple[int, ...], int] = defaultdict(int)
+    keys = list(zip(*(column.tolist() for column in columns), strict=True))
+    for lane in lanes_in(mask):
+        groups[keys[lane]] |= 1 << lane
+    return groups

@@ -1,22 +1,56 @@
 """Puts races and reads of uninitialised memory into words."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ptxsim.checks.races.judge import is_non_coherent
-from ptxsim.checks.races.synchronisation import BLOCK, reach_of
+from ptxsim.checks.races.roles import (
+    BULK_READ_WAIT,
+    BULK_WAIT,
+    COPY_WAIT,
+    DEVICE,
+    MBARRIER_WAIT,
+    WGMMA_WAIT,
+    Role,
+    reach_of,
+)
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.launch import Launch
 from ptxsim.functional.memory import Buffer
-from ptxsim.functional.memory_ops import AsyncCopy, MemoryOp
-from ptxsim.functional.ops import WEAK
+from ptxsim.functional.phases import PhaseInit
 from ptxsim.results import Finding
+
+_CLUSTER_SYNC = "barrier.cluster.arrive and barrier.cluster.wait (cluster.sync)"
+_THEN_A_BARRIER = "and other threads need a barrier after that wait."
+_UNTIL = {
+    COPY_WAIT: (
+        f"the copy may still be under way. Its thread must wait for it ({COPY_WAIT}), {_THEN_A_BARRIER}"
+    ),
+    MBARRIER_WAIT: (
+        f"the copy may still be under way. Wait for its mbarrier first (a loop on {MBARRIER_WAIT}), in the "
+        "phase whose expect_tx counts its bytes."
+    ),
+    BULK_READ_WAIT: (
+        "the copy may still be reading its source. Its thread must run cp.async.bulk.commit_group and "
+        f"{BULK_READ_WAIT} first, {_THEN_A_BARRIER}"
+    ),
+    BULK_WAIT: (
+        "the copy may still be writing. Its thread must run cp.async.bulk.commit_group and "
+        f"{BULK_WAIT} (without .read) first, {_THEN_A_BARRIER}"
+    ),
+    WGMMA_WAIT: (
+        f"the wgmma may still be reading the tile. Its warps must run wgmma.commit_group and {WGMMA_WAIT}, "
+        f"and the writer must wait for them after that (bar.sync, or mbarrier.arrive and {MBARRIER_WAIT})."
+    ),
+}
 
 
 class Party(NamedTuple):
-    op: MemoryOp
+    role: Role
     block: int
     thread: int
+
+    def identify(self, launch: Launch) -> dict[str, Any]:
+        return launch.identify(self.role.op, self.block, self.thread)
 
 
 @dataclass(frozen=True)
@@ -24,61 +58,101 @@ class Place:
     space: str
     name: str
     index: int
+    owner: str = ""  # of shared memory, in a cluster
 
     @classmethod
-    def of(cls, launch: Launch, memory: Buffer | str, offset: int) -> "Place":
+    def of(cls, launch: Launch, memory: Buffer | str, offset: int, block: int) -> "Place":
         if isinstance(memory, Buffer):
             return cls("global", memory.name, memory.element_at(offset))
         if memory == "shared":
+            owner = f" of {launch.name_block(block)}" if launch.blocks_per_cluster > 1 else ""
             for variable, start in launch.program.static_shared.offsets.items():
                 if start <= offset < start + variable.size:
-                    return cls(memory, variable.name, (offset - start) // variable.type.size)
-            return cls(memory, "dynamic shared memory", offset - launch.shared_size + launch.dynamic_shared)
+                    return cls(memory, variable.name, (offset - start) // variable.type.size, owner)
+            return cls(
+                memory, "dynamic shared memory", offset - launch.shared_size + launch.dynamic_shared, owner
+            )
         return cls(memory, "local memory", offset)
 
     def __str__(self) -> str:
-        return f"{self.name}[{self.index}]"
+        return f"{self.name}[{self.index}]{self.owner}"
 
 
-def _verb(party: Party, place: Place) -> str:
-    return "writes" if isinstance(party.op, AsyncCopy) and place.space == "shared" else party.op.verb
+def _conflict(launch: Launch, place: Place, first: Party, second: Party, lack: str, advice: str) -> Finding:
+    one, other = (launch.name_thread(party.block, party.thread) for party in (first, second))
+    message = (
+        f"{one} {first.role.verb} {place} and {other} {second.role.verb} it, {lack}"
+        f"\n  {one}:{launch.cite(first.role.op)}\n  {other}:{launch.cite(second.role.op)}\n  help: {advice}"
+    )
+    details = {"buffer": place.name, "index": place.index, "other": first.identify(launch)}
+    return Finding("race", message, second.identify(launch) | details, count=0)
 
 
 def race(launch: Launch, place: Place, first: Party, second: Party) -> Finding:
-    one, other = (launch.name_thread(party.block, party.thread) for party in (first, second))
+    return _conflict(launch, place, first, second, "in no order", _advice(launch, place, first, second))
+
+
+def missing_proxy_fence(launch: Launch, place: Place, first: Party, second: Party) -> Finding:
+    if second.role.proxy == "tensormap":
+        advice = (
+            "the copy may use an old version of its tensor map. After the map is written and released "
+            "(tensormap.cp_fenceproxy), run fence.proxy.tensormap::generic.acquire before the copy."
+        )
+    else:
+        fence = "fence.proxy.async" + (".shared::cta" if place.space == "shared" else ".global")
+        advice = (
+            f"the second goes by the async proxy, and may overtake the first. Put {fence} between them: in "
+            "the first thread after its access, or in the second before its own."
+        )
+    return _conflict(launch, place, first, second, "with no proxy fence between", advice)
+
+
+def outlasting(launch: Launch, visitor: Party, host: int) -> Finding:
+    who, role = launch.name_thread(visitor.block, visitor.thread), visitor.role
+    advice = f"keep that block running until the access is over: end the kernel with {_CLUSTER_SYNC}."
+    if role.lasts_until == BULK_READ_WAIT:
+        advice = f"run cp.async.bulk.commit_group and {BULK_READ_WAIT} before the thread exits."
+    elif role.lasts_until and role.writes:
+        advice = f"that block must wait for the copy's mbarrier ({MBARRIER_WAIT}) before it exits."
     message = (
-        f"{one} {_verb(first, place)} {place} and {other} {_verb(second, place)} it, in no order"
-        f"\n  {one}:{launch.cite(first.op)}\n  {other}:{launch.cite(second.op)}"
-        f"\n  help: {_advice(launch, place, first, second)}"
+        f"{who} {role.verb} the shared memory of {launch.name_block(host)}, which may have exited by then"
+        f"{launch.cite(role.op)}\n  help: {advice}"
     )
-    details = {"buffer": place.name, "index": place.index, "other": launch.identify(*first)}
-    return Finding("race", message, launch.identify(*second) | details, count=0)
+    return Finding("race", message, visitor.identify(launch) | {"buffer": "shared memory"}, count=0)
 
 
 def uninitialised(launch: Launch, place: Place, reader: Party) -> Finding:
     who = launch.name_thread(reader.block, reader.thread)
-    message = f"{who} reads {place}, which nothing has written{launch.cite(reader.op)}"
-    details = launch.identify(*reader) | {"buffer": place.name, "index": place.index}
+    message = f"{who} reads {place}, which nothing has written{launch.cite(reader.role.op)}"
+    details = reader.identify(launch) | {"buffer": place.name, "index": place.index}
     return Finding("uninitialised", message, details, count=0)
 
 
 def _advice(launch: Launch, place: Place, first: Party, second: Party) -> str:
-    orderings = first.op.ordering, second.op.ordering
-    if is_non_coherent(second.op):
+    roles = first.role, second.role
+    same_cluster = first.block // launch.blocks_per_cluster == second.block // launch.blocks_per_cluster
+    barrier = "bar.sync (__syncthreads)" if first.block == second.block else _CLUSTER_SYNC
+    if second.role.is_non_coherent:
         return "nothing orders ld.global.nc (__ldg, const __restrict__) after a write. Use a plain load."
-    if isinstance(first.op, AsyncCopy) and place.space == "shared":
-        return (
-            "the copy may still be under way. Its thread must wait for it (cp.async.wait_group), "
-            "and other threads need a barrier after that wait."
+    if second.role.lasts_until == MBARRIER_WAIT and not first.role.writes and place.space == "shared":
+        refill = _UNTIL.get(first.role.lasts_until or "") or (
+            "the copy may overwrite bytes that are still being read. Its thread must first wait for the "
+            f"readers: {barrier}, or {MBARRIER_WAIT} on an mbarrier that they arrive at when done."
         )
-    if WEAK not in orderings and first.op.size != second.op.size:
-        return "atomic and volatile accesses are safe together only if they have the same size."
-    if WEAK not in orderings:
-        return "the threads are in different blocks, so both accesses need gpu scope."
+        return f"{refill} If the read is meant to see the copy's bytes, it needs {MBARRIER_WAIT} before it."
+    if first.role.lasts_until:
+        return _UNTIL[first.role.lasts_until]
+    if any(isinstance(role.op, PhaseInit) for role in roles):
+        return f"put {barrier} between an mbarrier's uses and its mbarrier.init or mbarrier.inval."
+    if first.role.is_strong and second.role.is_strong:
+        if first.role.size != second.role.size:
+            return "atomic and volatile accesses are safe together only if they have the same size."
+        scope = "cluster" if same_cluster else "gpu"
+        return f"the threads are in different blocks, so both accesses need {scope} scope."
     if first.block == second.block and first.thread // WARP_SIZE == second.thread // WARP_SIZE:
         return "lanes of a warp need not run in step. Put bar.warp.sync (__syncwarp) between the two."
-    if first.block == second.block:
-        return "put bar.sync (__syncthreads) between the two."
+    if same_cluster:
+        return f"put {barrier} between the two."
 
     everywhere = [op.ordering for block in launch.program.blocks for op in block.ops]
     fix = (
@@ -92,6 +166,6 @@ def _advice(launch: Launch, place: Place, first: Party, second: Party) -> str:
     ):
         if not found:
             return f"the kernel has no {name}. {fix}"
-        if all(reach_of(ordering) == BLOCK for ordering in found):
+        if all(reach_of(ordering) < DEVICE for ordering in found):
             return f"the kernel's {name} has {found[0].scope} scope, too narrow for two blocks. {fix}"
     return f"no release and acquire link the two blocks here. {fix}"

@@ -77,6 +77,7 @@ class History:
         self.is_written = False
         self.first_new_step = 0
         self._pieces: dict[Piece, None] = {}
+        self._issued: list[Events] = []
         self._waiting = 0
         self._kept: list[Events] = []
 
@@ -85,6 +86,13 @@ class History:
         piece.rows += rows
         piece.steps += steps
         self._waiting += WARP_SIZE * len(rows)
+
+    def add_events(self, size: int, offsets: Array, events: Array | int) -> None:
+        """For instructions that touch more than a word for each lane."""
+        if count := len(offsets):
+            blank = np.zeros(count, raw_dtype(size))
+            self._issued.append(Events(size, offsets // size, np.broadcast_to(events, count), blank))
+            self._waiting += count
 
     @property
     def is_due(self) -> bool:
@@ -95,10 +103,10 @@ class History:
 
     def take_lot(self) -> Events | None:
         """The kept and the new accesses, by location and then by time."""
-        if not self._pieces:
+        if not self._pieces and not self._issued:
             return None
-        parts = self._kept + [piece.take_issued() for piece in self._pieces]
-        self._pieces, self._waiting = {}, 0
+        parts = self._kept + self._issued + [piece.take_issued() for piece in self._pieces]
+        self._pieces, self._issued, self._waiting = {}, [], 0
         granule = min(_WIDEST_GRANULE, *(part.granule for part in parts))
         _, *columns = zip(*(part.split(granule) for part in parts), strict=True)
         lot = Events(granule, *map(np.concatenate, columns))

@@ -14,6 +14,8 @@ from typing import NamedTuple
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.timing.core.lines import LINE_BITS
 
+NOT_AN_ACCESS = -1  # the role of a step that only marks a place in the order
+
 
 class Node:
     """Whoever holds a node is ordered after what it covers, and after all that its parents cover.
@@ -45,9 +47,9 @@ class Ledger:
     """Numbers the warps' steps in the order in which they issue. Warps are numbered across the grid."""
 
     def __init__(self) -> None:
-        self.warps, self.ops, self.view_numbers = array("q"), array("q"), array("q")  # by step
+        self.warps, self.roles, self.view_numbers = array("q"), array("q"), array("q")  # by step
         self._performed: dict[tuple[int, int | None], int] = {}  # by strong step and line, their order
-        self.completion: dict[int, int] = {}  # for asynchronous steps, the step that waited for them
+        self.completion: dict[int, int] = {}  # for asynchronous steps, the step that ends them
         self.views = [View(0, 0, (None,) * WARP_SIZE)]
         self.epochs, self.warp_epochs = array("q", [0]), array("q", [0])  # those of the views, for NumPy
         self._current: dict[int, int] = {}
@@ -56,11 +58,11 @@ class Ledger:
     def now(self) -> int:
         return len(self.warps)
 
-    def record(self, warps: list[int], op: int) -> range:
+    def record(self, warps: list[int], role: int) -> range:
         """Add a step for each warp, and return their numbers."""
         first = self.now
         self.warps.extend(warps)
-        self.ops.extend([op] * len(warps))
+        self.roles.extend([role] * len(warps))
         self.view_numbers.extend([self._current.get(warp, 0) for warp in warps])
         return range(first, self.now)
 

@@ -1,12 +1,12 @@
 """Follows strong accesses to where they meet each other.
 
-Those of one block meet in their SM, in the order of issue. Those of different blocks meet in L2.
+Those of one block, and all in shared memory, meet in the order of issue. Others meet in L2.
 """
 
 from ptxsim.checks.races.order import Ledger, Node
-from ptxsim.checks.races.synchronisation import BLOCK, DEVICE, Lanes, Synchronisation, lanes_in
+from ptxsim.checks.races.roles import BLOCK, CLUSTER, DEVICE, reach_of
+from ptxsim.checks.races.synchronisation import Lanes, Synchronisation, lanes_in
 from ptxsim.functional.memory_ops import Atomic, Load, MemoryOp
-from ptxsim.functional.ops import Ordering
 from ptxsim.ptx.types import Array
 
 
@@ -18,7 +18,7 @@ class StrongAccess:
         ledger: Ledger,
         sync: Synchronisation,
         op: MemoryOp,
-        reach: int,
+        space: str,
         warps: list[int],
         masks: list[int],
         addresses: Array | None,
@@ -26,11 +26,14 @@ class StrongAccess:
         self._ledger = ledger
         self._sync = sync
         self._op = op
-        self.reach = reach
+        wider = [CLUSTER] * (sync.blocks_per_cluster > 1) + [DEVICE] * (space == "global")
+        wider = [reach for reach in wider if reach <= reach_of(op.ordering)]
+        self.reaches_in_l2 = wider if space == "global" else []
+        self._reaches_at_issue = [BLOCK, *wider] if space == "shared" else [BLOCK]
         self._warps = warps
         self._masks = masks
         self._addresses = addresses
-        self._on_the_way: dict[int, tuple[int, Lanes, dict[int, Node] | None]] = {}
+        self._on_the_way: dict[int, tuple[int, Lanes, list[dict[int, Node] | None]]] = {}
 
     def issued(self, row: int, step: int) -> None:
         op, warp, ordering = self._op, self._warps[row], self._op.ordering
@@ -38,26 +41,24 @@ class StrongAccess:
         if self._addresses is not None:
             addresses = self._addresses[row].tolist()
             lanes = [(lane, addresses[lane]) for lane in lanes_in(self._masks[row])]
-        if isinstance(op, Atomic) and op.follows_copies:
-            self._sync.wait_for_copies(warp, None)
-            ordering = Ordering("release", ordering.scope)
 
         def releases(reach: int) -> dict[int, Node] | None:
             return None if isinstance(op, Load) else self._sync.releases_of(warp, lanes, ordering, reach)
 
-        if self.reach == DEVICE:
-            self._on_the_way[row] = step, lanes, releases(DEVICE)
+        if self.reaches_in_l2:
+            self._on_the_way[row] = step, lanes, list(map(releases, self.reaches_in_l2))
         else:
             self._ledger.perform(step)
-        self._meet(row, lanes, BLOCK, releases(BLOCK))
+        for reach in self._reaches_at_issue:
+            self._meet(row, lanes, reach, releases(reach))
 
     def performed(self, row: int, addresses: range | None) -> None:
         """The row's lanes with the given addresses, or all of them, have reached L2."""
         step, lanes, releases = self._on_the_way[row]
         self._ledger.perform(step, addresses.start if addresses else None)
-        self._meet(
-            row, [lane for lane in lanes if addresses is None or lane[1] in addresses], DEVICE, releases
-        )
+        lanes = [lane for lane in lanes if addresses is None or lane[1] in addresses]
+        for reach, released in zip(self.reaches_in_l2, releases, strict=True):
+            self._meet(row, lanes, reach, released)
 
     def _meet(self, row: int, lanes: Lanes, reach: int, releases: dict[int, Node] | None) -> None:
         op = self._op

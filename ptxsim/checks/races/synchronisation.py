@@ -4,16 +4,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ptxsim.checks.races.order import Ledger, Node, View
+from ptxsim.checks.races.roles import CLUSTER, DEVICE
 from ptxsim.functional.lanes import ALL_LANES, WARP_SIZE
 from ptxsim.functional.ops import Ordering
 
-BLOCK, DEVICE = 0, 1  # how far a release or an acquire reaches; every block is a cluster of its own
-_NOT_AN_ACCESS = -1
 Lanes = list[tuple[int, int]]  # each with the address that it accesses
-
-
-def reach_of(ordering: Ordering) -> int:
-    return DEVICE if ordering.scope in ("gpu", "sys") else BLOCK
 
 
 def lanes_in(mask: int) -> list[int]:
@@ -24,26 +19,20 @@ def lanes_in(mask: int) -> list[int]:
 class _Patterns:
     """Half-finished release and acquire patterns of one warp, by reach and then by lane."""
 
-    fences: tuple[dict[int, tuple[View, int]], ...] = field(default_factory=lambda: ({}, {}))
-    observed: tuple[dict[int, set[Node]], ...] = field(default_factory=lambda: ({}, {}))
-
-
-@dataclass
-class _Copies:
-    open: list[int] = field(default_factory=list)
-    committed: list[list[int]] = field(default_factory=list)
+    fences: tuple[dict[int, tuple[View, int]], ...] = field(default_factory=lambda: ({}, {}, {}))
+    observed: tuple[dict[int, set[Node]], ...] = field(default_factory=lambda: ({}, {}, {}))
 
 
 class Synchronisation:
-    def __init__(self, ledger: Ledger, warps_per_block: int) -> None:
+    def __init__(self, ledger: Ledger, warps_per_block: int, blocks_per_cluster: int) -> None:
         self._ledger = ledger
         self._warps_per_block = warps_per_block
+        self.blocks_per_cluster = blocks_per_cluster
         self._barriers: dict[tuple[int, int], Node] = {}  # by block and epoch
         self._named_barriers: dict[tuple[int, int], Node] = {}  # by block and name, until complete
         self._patterns: defaultdict[int, _Patterns] = defaultdict(_Patterns)
-        self._copies: defaultdict[int, _Copies] = defaultdict(_Copies)
-        # What reading a location acquires, and the thread that released it: within a block, or anywhere.
-        self._released: dict[tuple[int, int], tuple[Node, int]] = {}
+        # By reach, domain and location: what reading it acquires, and the thread that released it.
+        self._released: dict[tuple[int, int, int], tuple[Node, int]] = {}
 
     def arrive(self, warp: int, name: int, warps_expected: int, waits: bool) -> None:
         """The warp takes the barrier's node at once, since it does nothing more until that is complete."""
@@ -70,9 +59,9 @@ class Synchronisation:
         nodes = tuple(node if lanes >> lane & 1 else own for lane, own in enumerate(view.nodes))
         self._ledger.update(warp, View(view.epoch, view.warp_epoch + is_whole_warp, nodes))
 
-    def fence(self, warp: int, lanes: int, ordering: Ordering) -> None:
+    def fence(self, warp: int, lanes: int, ordering: Ordering, widest: int) -> None:
         """fence.sc counts as acq_rel: the order of two differs between runs, so nothing may rest on it."""
-        patterns, members, reaches = self._patterns[warp], lanes_in(lanes), range(reach_of(ordering) + 1)
+        patterns, members, reaches = self._patterns[warp], lanes_in(lanes), range(widest + 1)
         if ordering.acquires:
             for reach in reaches:
                 observed = patterns.observed[reach]
@@ -95,6 +84,28 @@ class Synchronisation:
                 nodes[lane] = joins.setdefault(parents, Node(parents, self._ledger.now))
         if joins:
             self._ledger.update(warp, view._replace(nodes=tuple(nodes)))
+
+    def observe(self, warp: int, gained: dict[int, set[Node]], ordering: Ordering | None, reach: int) -> None:
+        """Lanes read what others released. They acquire it now, or at their next fence."""
+        if ordering and ordering.acquires:
+            self._acquire(warp, gained)
+        else:
+            for lane, nodes in gained.items():
+                self._patterns[warp].observed[reach].setdefault(lane, set()).update(nodes)
+
+    def released_by(self, warp: int, lanes: int, releases: bool, reach: int) -> list[Node]:
+        """What `releases_of` gives, for lanes that all arrive at one barrier."""
+        members = lanes_in(lanes)
+        if releases:
+            nodes = self._ledger.view_of(warp).nodes
+            return [Node([nodes[lane] for lane in members], self._ledger.now, [warp], lanes)]
+        fences, by_time = self._patterns[warp].fences[reach], dict[int, Node]()
+        for lane in filter(fences.__contains__, members):
+            view, time = fences[lane]
+            node = by_time.setdefault(time, Node([], time, [warp]))
+            node.lanes |= 1 << lane
+            node.parents.update(filter(None, [view.nodes[lane]]))
+        return list(by_time.values())
 
     def releases_of(self, warp: int, lanes: Lanes, ordering: Ordering, reach: int) -> dict[int, Node]:
         """What each lane's write makes visible: all so far if it releases, or else up to its last fence."""
@@ -121,44 +132,22 @@ class Synchronisation:
 
         A write ends the release sequence there, unless it `continues` it or is the releaser's own.
         """
-        domain = -1 if reach == DEVICE else warp // self._warps_per_block
+        block = warp // self._warps_per_block
+        domain = {DEVICE: 0, CLUSTER: block // self.blocks_per_cluster}.get(reach, block)
         gained: dict[int, set[Node]] = {}
         for lane, address in lanes:
             thread = warp * WARP_SIZE + lane
-            found, releaser = self._released.get((domain, address), (None, None))
+            found, releaser = self._released.get((reach, domain, address), (None, None))
             if found and ordering:
                 gained[lane] = {found}
             if releases is None:
                 continue
             kept = found if continues or releaser == thread else None
             if own := releases.get(lane):
-                self._released[domain, address] = (
+                self._released[reach, domain, address] = (
                     (Node([own, kept], self._ledger.now) if kept else own),
                     thread,
                 )
             elif found and not kept:
-                del self._released[domain, address]
-        if ordering and ordering.acquires:
-            self._acquire(warp, gained)
-        else:
-            for lane, nodes in gained.items():
-                self._patterns[warp].observed[reach].setdefault(lane, set()).update(nodes)
-
-    def start_copy(self, warp: int, step: int) -> None:
-        self._copies[warp].open.append(step)
-
-    def commit_copies(self, warp: int) -> None:
-        copies = self._copies[warp]
-        copies.committed.append(copies.open)
-        copies.open = []
-
-    def wait_for_copies(self, warp: int, spared: int | None) -> None:
-        """Complete all committed groups but the latest `spared`; with None, every copy so far."""
-        copies = self._copies[warp]
-        groups = [*copies.committed, copies.open] if spared is None else copies.committed[: -spared or None]
-        (step,) = self._ledger.record([warp], _NOT_AN_ACCESS)
-        for group in groups:
-            self._ledger.completion.update(dict.fromkeys(group, step))
-            group.clear()
-        if spared is not None:
-            del copies.committed[: len(groups)]
+                del self._released[reach, domain, address]
+        self.observe(warp, gained, ordering, reach)

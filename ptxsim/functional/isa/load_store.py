@@ -143,6 +143,7 @@ def st(site: Site, a: Operand, b: Operand, *_policy: Operand) -> Op:
 
 @lowering("prefetch{.space}.level [a]", space="global local", level="L1 L2", cost="move")
 @lowering("prefetch.space.priority [a]", space="global", priority=_L2_PRIORITIES, cost="move", since=80)
+@lowering("prefetch{.space}.tensormap [a]", space="const param", cost="move", since=90)
 @lowering("prefetchu.L1 [a]", cost="move")
 @lowering("applypriority{.space}.L2::evict_normal [a], size", space="global", cost="move", since=80)
 @lowering("discard{.space}.L2 [a], size", space="global", cost="move", since=80)

@@ -7,11 +7,12 @@ import numpy as np
 from ptxsim.functional.forms import lowering
 from ptxsim.functional.isa.bitwise import BITS
 from ptxsim.functional.isa.integer import INTEGERS
+from ptxsim.functional.launch import RANK_SHIFT
 from ptxsim.functional.memory import LOCAL_REGION, REGION_BITS, SHARED_REGION, region_base
 from ptxsim.functional.operands import Constant, Source, pack, unpack
 from ptxsim.functional.ops import Compute, Op
 from ptxsim.functional.site import Site
-from ptxsim.functional.special import PARAMETERS_START
+from ptxsim.functional.special import PARAMETERS_START, SHARED_START, reaches_cluster
 from ptxsim.ptx.syntax import BadStatement, Operand, Symbol, Variable
 from ptxsim.ptx.types import PRED, TYPES, U64, Array, Type
 
@@ -85,9 +86,14 @@ def cvta(site: Site, d: Operand, a: Operand) -> Op:
 def isspacep(site: Site, p: Operand, a: Operand) -> Op:
     others = [SHARED_REGION, LOCAL_REGION, site.program.constants.base >> REGION_BITS]
 
-    def is_in_space(address: Array, start: Array) -> Array:
+    def is_in_space(address: Array, start: Array, own: Array | None = None) -> Array:
         if site.form.space == "global":
             return ~np.isin(address >> REGION_BITS, others)
-        return address >> REGION_BITS == start >> REGION_BITS
+        if own is not None:
+            return np.asarray(address - start >> RANK_SHIFT == own >> RANK_SHIFT)
+        return np.asarray(address >> REGION_BITS == start >> REGION_BITS)
 
-    return Compute(site.origin, is_in_space, [site.source(a, U64), _window_start(site)], site.target(p, PRED))
+    sources = [site.source(a, U64), _window_start(site)]
+    if site.form.space in ("shared", "shared::cta") and reaches_cluster(site.program.module):
+        sources.append(site.special(SHARED_START, U64))
+    return Compute(site.origin, is_in_space, sources, site.target(p, PRED))

@@ -9,6 +9,7 @@ from ptxsim.functional.meetings import BlockBarrier, WarpBarrier
 from ptxsim.functional.memory_ops import Probe, Wait
 from ptxsim.functional.operands import Sink
 from ptxsim.functional.ops import Compute, Op, Ordering
+from ptxsim.functional.phases import ProxyFence, SharedFence
 from ptxsim.functional.site import Site
 from ptxsim.ptx.syntax import Operand
 from ptxsim.ptx.types import B32, PRED, U32, Array
@@ -68,8 +69,19 @@ def fence(site: Site) -> Op:
 @lowering("fence.semantics.sync_restrict::shared::cta.cluster", semantics="release", cost="fence")
 @lowering("fence.semantics.sync_restrict::shared::cluster.cluster", semantics="acquire", cost="fence")
 def shared_memory_fence(site: Site) -> Op:
-    """A cluster is one block, so its shared memory never leaves the SM."""
-    return Wait(site.origin, "fence", Ordering(site.form.semantics, "cta"))
+    return SharedFence(site.origin, site.form.semantics)
+
+
+@lowering("fence.proxy.async{.space}", space="global shared::cta shared::cluster", cost="fence", since=90)
+def async_proxy_fence(site: Site) -> Op:
+    space = site.form.space
+    return ProxyFence(site.origin, "async", (space.partition("::")[0],) if space else ("global", "shared"))
+
+
+@lowering("fence.proxy.async::generic.acquire.sync_restrict::shared::cluster.cluster", cost="fence")
+@lowering("fence.proxy.async::generic.release.sync_restrict::shared::cta.cluster", cost="fence")
+def one_way_proxy_fence(site: Site) -> Op:
+    return ProxyFence(site.origin, "async", ("shared",))
 
 
 @lowering("membar.level", level="cta gl sys", cost="fence")
@@ -84,9 +96,8 @@ def nanosleep(site: Site, t: Operand) -> Op:
 
 @lowering("fence.proxy.alias")
 @lowering("membar.proxy.alias")
-@lowering("fence.proxy.async{.space}", space="global shared::cta shared::cluster", since=90)
 @lowering("griddepcontrol.action", action="launch_dependents wait", since=90)
 @lowering("pmevent{.mask} event")
 def nothing_to_do(site: Site, *_: Operand) -> Op:
-    """Every supported access uses the generic proxy, launches never overlap, and no profiler listens."""
+    """No memory has two addresses, launches never overlap, and no profiler listens."""
     return Compute(site.origin, lambda: None, [], Sink())

@@ -29,6 +29,21 @@ class CopyQueue:
         self.commits: list[int] = []  # how many had been issued at each
         self._watchers: list[tuple[int, Event]] = []
 
+    def issue(self) -> int:
+        self.in_flight.append(self.issued)
+        self.issued += 1
+        return self.issued - 1
+
+    def commit(self) -> None:
+        self.commits.append(self.issued)
+
+    def wait(self, warp: Warp, spared: int, now: int) -> None:
+        """Hold a warp until all committed groups but the latest `spared` have landed."""
+        due = len(self.commits) - spared
+        if due > 0:
+            self.when_landed(self.commits[due - 1], _Resume(warp), now)
+            self.commits = self.commits[due:]
+
     def when_landed(self, count: int, event: Event, now: int) -> None:
         """Fire an event once the first `count` copies have all landed."""
         if self.in_flight and self.in_flight[0] < count:
@@ -43,7 +58,7 @@ class CopyQueue:
             self.when_landed(count, event, now)
 
 
-def _queue_of(warp: Warp) -> CopyQueue:
+def queue_of(warp: Warp) -> CopyQueue:
     if warp.copies is None:
         warp.copies = CopyQueue()
     return warp.copies
@@ -54,10 +69,8 @@ class Landing(Event):
 
     def __init__(self, warp: Warp) -> None:
         self._warp = warp
-        self._queue = _queue_of(warp)
-        self._number = self._queue.issued
-        self._queue.issued += 1
-        self._queue.in_flight.append(self._number)
+        self._queue = queue_of(warp)
+        self._number = self._queue.issue()
         self.writes: list[tuple[Land, int, bytes]] = []
 
     def fire(self, now: int) -> None:
@@ -101,8 +114,7 @@ class KnownCopy(Effect):
 
 class Commit(Effect):
     def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
-        queue = _queue_of(flight.warp)
-        queue.commits.append(queue.issued)
+        queue_of(flight.warp).commit()
 
 
 class _Resume(Event):
@@ -115,18 +127,12 @@ class _Resume(Event):
 
 
 class WaitForCopies(Effect):
-    """Waits for all committed groups but the latest `spared`."""
-
     def __init__(self, lanes: list[int], spared: list[int]) -> None:
         super().__init__(lanes)
         self._spared = spared
 
     def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
-        queue = _queue_of(flight.warp)
-        due = len(queue.commits) - self._spared[row]
-        if due > 0:
-            queue.when_landed(queue.commits[due - 1], _Resume(flight.warp), now)
-            queue.commits = queue.commits[due:]
+        queue_of(flight.warp).wait(flight.warp, self._spared[row], now)
 
 
 class _Update(Event):
@@ -147,5 +153,5 @@ class AfterCopies(Effect):
         self._perform = perform
 
     def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
-        queue = _queue_of(flight.warp)
+        queue = queue_of(flight.warp)
         queue.when_landed(queue.issued, _Update(self._perform, row), now)

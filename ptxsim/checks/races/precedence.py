@@ -1,0 +1,101 @@
+"""Answers, for many pairs of events at once, whether the first happens before the second."""
+
+import numpy as np
+
+from ptxsim.checks.races.history import LANE_BITS
+from ptxsim.checks.races.order import Ledger, Node, Past
+from ptxsim.functional.lanes import WARP_SIZE
+from ptxsim.ptx.types import Array
+
+_NOT_YET = 1 << 40
+LANE_MASK = WARP_SIZE - 1
+
+
+class Precedence:
+    """It shares the ledger's memory, so that cannot grow while this lives."""
+
+    def __init__(self, ledger: Ledger, warps_per_block: int) -> None:
+        self._ledger = ledger
+        self._warps_per_block = warps_per_block
+        self.warps, self.roles, self._views, self._view_epochs, self._view_warp_epochs = (
+            np.frombuffer(column, np.int64)
+            for column in (ledger.warps, ledger.roles, ledger.view_numbers, ledger.epochs, ledger.warp_epochs)
+        )
+
+    def blocks(self, steps: Array) -> Array:
+        return np.asarray(self.warps[steps] // self._warps_per_block)
+
+    def threads(self, events: Array) -> Array:
+        return np.asarray(self.warps[events >> LANE_BITS] * WARP_SIZE + (events & LANE_MASK))
+
+    def epochs(self, steps: Array) -> Array:
+        return np.asarray(self._view_epochs[self._views[steps]])
+
+    def _warp_epochs(self, steps: Array) -> Array:
+        return np.asarray(self._view_warp_epochs[self._views[steps]])
+
+    def ends(self, events: Array, is_lasting: Array) -> Array:
+        """An asynchronous access counts as made at the step that completes it, which may be yet to come."""
+        if not is_lasting.any():
+            return events
+        steps, inverse = np.unique(events[is_lasting] >> LANE_BITS, return_inverse=True)
+        completions = np.array([self._ledger.completion.get(step, _NOT_YET) for step in steps.tolist()])
+        events = events.copy()
+        events[is_lasting] = completions[inverse] << LANE_BITS | events[is_lasting] & LANE_MASK
+        return events
+
+    def holds(self, earlier: Array, later: Array) -> Array:
+        is_ordered = self.plainly(earlier, later)
+        if not is_ordered.all():
+            is_ordered[~is_ordered] = self.by_graph(earlier[~is_ordered], later[~is_ordered])
+        return is_ordered
+
+    def plainly(self, earlier: Array, later: Array) -> Array:
+        """By program order, or with a barrier of the block or of the warp between them."""
+        a, b = earlier >> LANE_BITS, later >> LANE_BITS
+        is_complete = a <= b
+        a = np.minimum(a, b)
+        is_ordered: Array = (self.blocks(a) == self.blocks(b)) & (self.epochs(a) < self.epochs(b))
+        rest = np.flatnonzero(~is_ordered)
+        a, b = a[rest], b[rest]
+        same_lane = (earlier[rest] ^ later[rest]) & LANE_MASK == 0
+        is_ordered[rest] = (self.warps[a] == self.warps[b]) & (
+            same_lane | (self._warp_epochs(a) < self._warp_epochs(b))
+        )
+        return np.asarray(is_ordered & is_complete)
+
+    def by_graph(self, earlier: Array, later: Array) -> Array:
+        """Ask the graph, once for each pair of a node and an earlier step."""
+        a, b = earlier >> LANE_BITS, later >> LANE_BITS
+        a_lanes, b_lanes = earlier & LANE_MASK, later & LANE_MASK
+        views, view_index = np.unique(self._views[b], return_inverse=True)
+        numbers: dict[Node | None, int] = {None: 0}
+        table = [
+            [numbers.setdefault(node, len(numbers)) for node in self._ledger.views[v].nodes]
+            for v in views.tolist()
+        ]
+        node_numbers = np.array(table)[view_index, b_lanes]
+        asked = np.flatnonzero((node_numbers > 0) & (a <= b))
+
+        questions, inverse = np.unique(node_numbers[asked] * _NOT_YET + a[asked], return_inverse=True)
+        lanes = np.zeros(len(questions), np.int64)
+        np.bitwise_or.at(lanes, inverse, 1 << a_lanes[asked])
+        nodes, steps = list(numbers), questions % _NOT_YET
+        columns = (
+            questions // _NOT_YET,
+            steps,
+            self.warps[steps],
+            lanes,
+            self.blocks(steps),
+            self.epochs(steps),
+        )
+        pasts: dict[int, Past] = {}
+        for index, (number, *question) in enumerate(
+            zip(*(column.tolist() for column in columns), strict=True)
+        ):
+            if number not in pasts and (node := nodes[number]):
+                pasts = {number: Past(node)}
+            lanes[index] = pasts[number].uncovered(*question)
+        is_ordered = np.zeros(len(earlier), bool)
+        is_ordered[asked] = lanes[inverse] >> a_lanes[asked] & 1 == 0
+        return is_ordered

@@ -1,0 +1,61 @@
+"""Whether a proxy fence lies between two accesses (PTX ISA 8.9.5). It may be any thread's."""
+
+from array import array
+from collections import defaultdict
+
+import numpy as np
+
+from ptxsim.checks.races.history import LANE_BITS
+from ptxsim.checks.races.precedence import Precedence
+from ptxsim.functional.lanes import LANE, to_flags
+from ptxsim.ptx.types import Array
+
+_EVENT_BITS = 36
+_OTHERS_TRIED = 128  # of the latest fences by third threads
+
+
+class ProxyFences:
+    def __init__(self, blocks_per_cluster: int) -> None:
+        self._blocks_per_cluster = blocks_per_cluster
+        self._steps: defaultdict[tuple[str, str], array[int]] = defaultdict(lambda: array("q"))
+        self._masks: defaultdict[tuple[str, str], array[int]] = defaultdict(lambda: array("I"))
+
+    def add(self, proxy: str, space: str, step: int, lanes: int) -> None:
+        self._steps[proxy, space].append(step)
+        self._masks[proxy, space].append(lanes)
+
+    def separate(self, order: Precedence, proxy: str, space: str, earlier: Array, later: Array) -> Array:
+        """For each pair of events, whether a fence comes after the first and before the second."""
+        steps, masks = np.array(self._steps[proxy, space]), np.array(self._masks[proxy, space])
+        (earlier, later), inverse = np.unique(np.stack([earlier, later]), axis=1, return_inverse=True)
+        is_fenced = np.zeros(len(earlier), bool)
+        if not len(steps):
+            return np.asarray(is_fenced[inverse.ravel()])
+
+        def attempt(keys: Array, owners: Array, events: Array, offset: int) -> bool:
+            """Try the fence that lies `offset` places from each event, among those of its owner."""
+            places = keys.searchsorted(owners << _EVENT_BITS | events) + offset
+            found = keys.take(places, mode="clip")
+            fences = found & (1 << _EVENT_BITS) - 1
+            is_between = (found >> _EVENT_BITS == owners) & (earlier < fences) & (fences < later)
+            asked = np.flatnonzero(is_between & ~is_fenced)
+            if len(asked):
+                after_first = order.holds(earlier[asked], fences[asked])
+                is_fenced[asked] = after_first & order.holds(fences[asked], later[asked])
+            return len(asked) > 0
+
+        def clusters(events: Array) -> Array:
+            return order.blocks(events >> LANE_BITS) // self._blocks_per_cluster
+
+        every = (steps[:, None] << LANE_BITS | LANE)[to_flags(masks)]
+        by_thread = np.sort(order.threads(every) << _EVENT_BITS | every)
+        attempt(by_thread, order.threads(earlier), earlier, 0)
+        attempt(by_thread, order.threads(later), later, -1)
+        if not is_fenced.all():
+            firsts = every[np.diff(every >> LANE_BITS, prepend=-1) != 0]
+            by_cluster = np.sort(clusters(firsts) << _EVENT_BITS | firsts)
+            for back in range(1, _OTHERS_TRIED + 1):
+                near_second = attempt(by_cluster, clusters(later), later, -back)
+                if not (attempt(by_cluster, clusters(earlier), earlier, back - 1) or near_second):
+                    break
+        return np.asarray(is_fenced[inverse.ravel()])

@@ -1,0 +1,185 @@
+"""Bulk and tensor copies, st.async and red.async (PTX ISA 9.7.9.12, 9.7.9.25 and 9.7.13.7)."""
+
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from ptxsim.functional.atomics import AtomicRule
+from ptxsim.functional.bulk_ops import AsyncStore, BulkGroup, LinearCopy, Route, TensorCopy
+from ptxsim.functional.forms import Form, lowering
+from ptxsim.functional.isa.atomic import rule_for
+from ptxsim.functional.isa.load_store import access_size, data_source
+from ptxsim.functional.operands import Constant, Derived, Sink, Source
+from ptxsim.functional.ops import Compute, Op
+from ptxsim.functional.site import Site
+from ptxsim.functional.special import PARAMETERS_START
+from ptxsim.functional.tensor_maps import CHUNK
+from ptxsim.ptx.constants import integer
+from ptxsim.ptx.syntax import Address, BadStatement, Operand
+from ptxsim.ptx.types import TYPES, U32, U64, Type
+
+# The types that each reduction takes, by where it goes.
+_TO_SHARED = {"add": "u32 s32 u64", "min max": "u32 s32", "inc dec": "u32", "and or xor": "b32"}
+_TO_GLOBAL = {
+    "add": "u32 s32 u64 f32 f64 f16 bf16",
+    "min max": "u32 s32 u64 s64 f16 bf16",
+    "inc dec": "u32",
+    "and or xor": "b32 b64",
+}
+_OPTIONS: dict[str, Any] = {
+    "signal": "mbarrier::complete_tx::bytes",
+    "hint": "L2::cache_hint",
+    "multicast": "multicast::cluster",
+    "rank": "1d 2d 3d 4d 5d",
+    "op": " ".join(_TO_GLOBAL),
+    "cost": "memory",
+    "since": 90,
+}
+_LOAD: dict[str, Any] = _OPTIONS | {
+    "to": "shared::cta shared::cluster",
+    "from": "global",
+    "legal": lambda form: form.to == "shared::cluster" or not form.multicast,
+}
+_STORE: dict[str, Any] = _OPTIONS | {"to": "global", "from": "shared::cta"}
+_SEND: dict[str, Any] = _OPTIONS | {"to": "shared::cluster", "from": "shared::cta"}
+_REDUCED_TYPES = "b32 b64 u32 s32 u64 s64 f16 bf16 f32 f64"
+
+
+def _reduces(table: dict[str, str], op: str, type_: Type) -> bool:
+    return any(op in ops.split() and type_.name in types.split() for ops, types in table.items())
+
+
+def _is_global_reduction(form: Form) -> bool:
+    needs_noftz = form.op == "add" and form.type.bits == 16
+    return _reduces(_TO_GLOBAL, form.op, form.type) and bool(form.noftz) == needs_noftz
+
+
+def _route(site: Site, destination: Source, source: Source, rest: Sequence[Operand]) -> Route:
+    """`rest` has the mbarrier, the mask and the cache policy, where the modifiers ask for them."""
+    form, name = site.form, site.origin.instruction.name
+    to, from_ = form.to, getattr(form, "from")
+    if name.find(f".{to}") > name.find(f".{from_}"):
+        raise BadStatement(f"with this way to complete, the spaces must be .{to}.{from_}")
+    needed = bool(form.signal) + bool(form.multicast)
+    if not needed <= len(rest) <= needed + bool(form.hint):
+        raise BadStatement("a mask goes with .multicast::cluster, and a cache policy with .L2::cache_hint")
+    barrier = site.address(rest[0], to)[1] if form.signal else Constant(0, U32)
+    blocks = site.source(rest[1], TYPES["b16"]) if form.multicast else None
+    return Route(to, from_, destination, source, barrier, blocks)
+
+
+@lowering(
+    "cp.async.bulk.to.from.signal{.multicast}{.hint} [to], [from], size, [mbar], mask?, policy?", **_LOAD
+)
+@lowering("cp.async.bulk.to.from.signal [to], [from], size, [mbar]", **_SEND)
+@lowering("cp.async.bulk.to.from.bulk_group{.hint} [to], [from], size, policy?", **_STORE)
+@lowering(
+    "cp.reduce.async.bulk.to.from.signal.op.type [to], [from], size, [mbar]",
+    type=_REDUCED_TYPES,
+    legal=lambda form: _reduces(_TO_SHARED, form.op, form.type),
+    **_SEND,
+)
+@lowering(
+    "cp.reduce.async.bulk.to.from.bulk_group{.hint}.op{.noftz}.type [to], [from], size, policy?",
+    type=_REDUCED_TYPES,
+    legal=_is_global_reduction,
+    **_STORE,
+)
+def linear_copy(site: Site, to: Operand, from_: Operand, size: Operand, *rest: Operand) -> Op:
+    form = site.form
+    if isinstance(size, int) and size % CHUNK:
+        raise BadStatement(f"the size of a bulk copy must be a multiple of {CHUNK}, not {size}")
+    (space, destination), (_, source) = site.address(to, form.to), site.address(from_, getattr(form, "from"))
+    rule = rule_for(form, space) if form.op else None
+    return LinearCopy(site.origin, _route(site, destination, source, rest), site.source(size, U32), rule)
+
+
+def _box(site: Site, operand: Operand) -> tuple[Source, Sequence[Source]]:
+    """From `[map, {x, y}]`, the map's generic address and the coordinates."""
+    if not isinstance(operand, Address) or len(operand.items) != 2:
+        raise BadStatement("a tensor map and coordinates are needed here, as in [map, {x, y}]")
+    space, address = site.address(Address(operand.items[:1]), None)
+    if space == "param":
+        address = Derived(np.add, address, site.special(PARAMETERS_START, U64))
+    elif space == "const":
+        address = Derived(np.add, address, Constant(site.program.constants.base, U64))
+    elif space not in ("global", "generic"):
+        raise BadStatement(f"a tensor map cannot be used from .{space} memory")
+    return address, site.sources(operand.items[1], TYPES["s32"], int(site.form.rank[0])).items
+
+
+@cache
+def _tensor_rule(op: str, type_: Type) -> AtomicRule | None:
+    if op in ("and", "or", "xor") and not type_.is_float:
+        type_ = type_.raw
+    return (
+        rule_for(Form("red", {"op": op, "type": type_}), "global")
+        if _reduces(_TO_GLOBAL, op, type_)
+        else None
+    )
+
+
+@lowering(
+    "cp.async.bulk.tensor.rank.to.from{.tile}.signal{.multicast}{.hint} [to], [box], [mbar], mask?, policy?",
+    **_LOAD,
+)
+def tensor_load(site: Site, to: Operand, box: Operand, *rest: Operand) -> Op:
+    map_, corner = _box(site, box)
+    return TensorCopy(site.origin, _route(site, site.address(to, site.form.to)[1], map_, rest), corner, None)
+
+
+@lowering("cp.async.bulk.tensor.rank.to.from{.tile}.bulk_group{.hint} [box], [from], policy?", **_STORE)
+@lowering(
+    "cp.reduce.async.bulk.tensor.rank.to.from.op{.tile}.bulk_group{.hint} [box], [from], policy?", **_STORE
+)
+def tensor_store(site: Site, box: Operand, from_: Operand, *rest: Operand) -> Op:
+    map_, corner = _box(site, box)
+    route = _route(site, map_, site.address(from_, "shared")[1], rest)
+    return TensorCopy(
+        site.origin, route, corner, partial(_tensor_rule, site.form.op) if site.form.op else None
+    )
+
+
+@lowering("cp.async.bulk.prefetch.L2.global{.hint} [a], size, policy?", **_OPTIONS)
+@lowering("cp.async.bulk.prefetch.tensor.rank.L2.global{.tile}{.hint} [box], policy?", **_OPTIONS)
+def prefetch(site: Site, a: Operand, *_rest: Operand) -> Op:
+    """A GPU is free to ignore these, and this one does."""
+    address = _box(site, a)[0] if site.form.tensor else site.address(a, "global")[1]
+    return Compute(site.origin, lambda _: None, [address], Sink())
+
+
+@lowering("cp.async.bulk.commit_group", since=90)
+def commit_group(site: Site) -> Op:
+    return BulkGroup(site.origin)
+
+
+@lowering("cp.async.bulk.wait_group{.read} spared", since=90)
+def wait_group(site: Site, spared: Operand) -> Op:
+    if integer(spared) < 0:
+        raise BadStatement("the number of groups cannot be negative")
+    return BulkGroup(site.origin, integer(spared), bool(site.form.read))
+
+
+@lowering(
+    "st.async{.strength}{.space}.signal{.vector}.type [a], b, [mbar]",
+    strength="weak cluster",
+    space="shared::cluster",
+    vector="v2 v4",
+    type="b32 b64 u32 u64 s32 s64 f32 f64",
+    legal=lambda form: access_size(form) <= CHUNK,
+    **_OPTIONS,
+)
+@lowering(
+    "red.async.relaxed.cluster{.space}.signal.op.type [a], b, [mbar]",
+    space="shared::cluster",
+    type=_REDUCED_TYPES,
+    legal=lambda form: _reduces(_TO_SHARED | {"add": "u32 s32 u64 s64"}, form.op, form.type),
+    **_OPTIONS,
+)
+def async_store(site: Site, a: Operand, b: Operand, barrier: Operand) -> Op:
+    form = site.form
+    place, signalled = site.address(a, form.space), site.address(barrier, form.space)
+    rule = rule_for(form, "shared") if form.op else None
+    return AsyncStore(site.origin, place, access_size(form), data_source(site, b), signalled, rule)

@@ -1,0 +1,93 @@
+"""Making tensor maps on the device (PTX ISA 9.7.9.28 and 9.7.13.16)."""
+
+from typing import Any
+
+import numpy as np
+
+from ptxsim.functional.forms import lowering
+from ptxsim.functional.isa.load_store import SCOPES
+from ptxsim.functional.lanes import LANE, WARP_SIZE
+from ptxsim.functional.meetings import WarpBarrier
+from ptxsim.functional.memory_ops import Load, Store, Wait
+from ptxsim.functional.operands import Derived, Source
+from ptxsim.functional.ops import Op, Ordering
+from ptxsim.functional.phases import ProxyFence
+from ptxsim.functional.site import Site
+from ptxsim.functional.tensor_maps import ELEMENT_TYPES, FIELDS, MAP_BYTES, MAX_RANK, SWIZZLES
+from ptxsim.ptx.constants import integer
+from ptxsim.ptx.syntax import BadStatement, Operand
+from ptxsim.ptx.types import B32
+
+_CHOICES = {
+    "elemtype": len(ELEMENT_TYPES),
+    "interleave_layout": 3,
+    "swizzle_mode": len(SWIZZLES),
+    "fill_mode": 2,
+}
+_OPTIONS: dict[str, Any] = {"space": "global shared::cta", "cost": "memory", "since": 90}
+_REPLACE = "tensormap.replace.tile.field{.space}.b1024.type [map]"
+
+
+def _displaced(address: Source, offsets: Any) -> Source:
+    return Derived(lambda start: start + np.asarray(offsets, start.dtype), address)
+
+
+@lowering(f"{_REPLACE}, value", field="global_address", type="b64", **_OPTIONS)
+@lowering(f"{_REPLACE}, value", field=" ".join(["rank", *_CHOICES]), type="b32", **_OPTIONS)
+@lowering(f"{_REPLACE}, axis, value", field="global_stride", type="b64", **_OPTIONS)
+@lowering(f"{_REPLACE}, axis, value", field="box_dim global_dim element_stride", type="b32", **_OPTIONS)
+def replace(site: Site, map_: Operand, *rest: Operand) -> Op:
+    form, axis, value = site.form, integer(rest[0]) if len(rest) > 1 else 0, rest[-1]
+    if not 0 <= axis < MAX_RANK:
+        raise BadStatement(f"a tensor map has no dimension {axis}")
+    if form.field in _CHOICES and not 0 <= integer(value) < _CHOICES[form.field]:
+        raise BadStatement(f".{form.field} must be from 0 to {_CHOICES[form.field] - 1}")
+    if form.field == "interleave_layout" and integer(value):
+        raise BadStatement("interleaved layouts are not supported")
+    dtype, start = FIELDS[form.field].base, (FIELDS.fields or {})[form.field][1]
+    space, address = site.address(map_, form.space)
+    data = Derived(lambda new: new.astype(dtype), site.source(value, form.type))
+    return Store(
+        site.origin, space, _displaced(address, start + axis * dtype.itemsize), dtype.itemsize, data=[data]
+    )
+
+
+def _check_size(size: Operand) -> None:
+    if integer(size) != MAP_BYTES:
+        raise BadStatement(f"a tensor map has {MAP_BYTES} bytes, not {integer(size)}")
+
+
+@lowering(
+    "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.scope.sync.aligned "
+    "[to], [from], size",
+    scope=SCOPES,
+    cost="memory",
+    since=90,
+)
+def publish(site: Site, to: Operand, from_: Operand, size: Operand) -> list[Op]:
+    """Each lane copies a word."""
+    _check_size(size)
+    word, offsets = site.temporary(B32), LANE * (MAP_BYTES // WARP_SIZE)
+    source = _displaced(site.address(from_, "shared")[1], offsets)
+    destination = _displaced(site.address(to, "global")[1], offsets)
+    before, after = (WarpBarrier(site.costing("int"), site.origin.instruction) for _ in range(2))
+    return [
+        before,
+        Load(site.origin, "shared", source, B32.size, word, np.asarray),
+        Store(site.origin, "global", destination, B32.size, data=[word]),
+        after,
+        release(site),
+    ]
+
+
+@lowering("fence.proxy.tensormap::generic.release.scope", scope=SCOPES, cost="fence", since=90)
+def release(site: Site) -> Op:
+    """Copies read their maps from L2, so the stores must get there whatever the scope."""
+    return Wait(site.costing("fence"), "fence", Ordering("release", "gpu"))
+
+
+@lowering("fence.proxy.tensormap::generic.acquire.scope [map], size", scope=SCOPES, cost="fence", since=90)
+def acquire(site: Site, map_: Operand, size: Operand) -> Op:
+    _check_size(size)
+    site.address(map_, None)
+    return ProxyFence(site.origin, "tensormap", ("global",))

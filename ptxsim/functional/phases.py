@@ -1,0 +1,115 @@
+"""Ops on barriers that are arrived at and waited for separately: mbarriers, and the cluster's barrier."""
+
+import numpy as np
+
+from ptxsim.functional.atomics import AtomicRule
+from ptxsim.functional.barriers import MBARRIER_BYTES, advanced
+from ptxsim.functional.batch import Batch
+from ptxsim.functional.lanes import of_first_lane
+from ptxsim.functional.meetings import Meeting
+from ptxsim.functional.memory_ops import Atomic, Load, Store, Wait
+from ptxsim.functional.operands import Source, Target
+from ptxsim.functional.ops import Op, Ordering, Origin
+from ptxsim.functional.spaces import Access
+from ptxsim.ptx.types import U64, Array
+
+_RULE = AtomicRule(U64.dtype, advanced, lambda state, changes: state + (changes.cumsum() - changes))
+
+
+def in_shared_memory(batch: Batch, op: Op, accesses: list[Access]) -> Access | None:
+    for access in accesses:
+        if access.space != "shared":
+            problem = f"gives an address in {access.space} memory, where only shared memory will do"
+            raise batch.wave.fault_in("out-of-bounds", op, batch, access.active, problem)
+    return accesses[0] if accesses else None
+
+
+class PhaseInit(Store):
+    """mbarrier.init, and mbarrier.inval."""
+
+
+class PhaseUpdate(Atomic):
+    """An arrival, or a change in the bytes that an mbarrier expects. `change` is added to its word."""
+
+    def __init__(
+        self, origin: Origin, place: tuple[str, Source], change: Source, ordering: Ordering, target: Target
+    ) -> None:
+        super().__init__(
+            origin, *place, MBARRIER_BYTES, target, np.asarray, ordering, [change], lambda _: _RULE
+        )
+
+    def perform(self, batch: Batch, only: Array | None) -> None:
+        if access := in_shared_memory(batch, self, self.locate(batch, only)):
+            changes = access.of_active_lanes(self.data[0].read(batch), batch.size)
+            found = batch.wave.port.copy_unit.update(batch, self, access, changes)
+            self.announce(batch, access, changes)
+            if found is not None:
+                self.receive(batch, access.by_lane(found), only)
+
+
+class PhaseTest(Load):
+    """Reads an mbarrier's word. If it `may_suspend`, it may first wait for the phase of `parity` to end."""
+
+    def __init__(
+        self,
+        origin: Origin,
+        place: tuple[str, Source],
+        parity: Source,
+        ordering: Ordering,
+        target: Target,
+        may_suspend: bool,
+    ) -> None:
+        super().__init__(origin, *place, MBARRIER_BYTES, target, np.asarray, ordering)
+        self.reads |= set(parity.registers)
+        self.parity = parity
+        self.may_suspend = may_suspend
+
+    def perform(self, batch: Batch, only: Array | None) -> None:
+        if access := in_shared_memory(batch, self, self.locate(batch, only)):
+            masks = batch.masks(access.active)
+            batch.wave.awaited[batch.slots[masks != 0]] = of_first_lane(access.offsets, masks)[masks != 0]
+            parities = access.of_active_lanes(self.parity.read(batch), batch.size)
+            raw = batch.wave.port.copy_unit.test(batch, self, access, parities)
+            self.announce(batch, access, parities)
+            if raw is not None:
+                self.receive(batch, raw, only)
+
+
+class ClusterBarrier(Meeting):
+    """barrier.cluster.arrive or .wait, without the fence that goes with it."""
+
+    def __init__(self, origin: Origin, waits: bool) -> None:
+        super().__init__(origin, ("barrier.cluster", waits))
+        self.waits = waits
+
+    def conclude(self, batch: Batch, rows: Array, group: Array, operands: list[Array]) -> None:
+        batch.wave.port.copy_unit.meet_cluster(batch, self, rows)
+
+
+class ClusterAcquire(Op):
+    """Follows barrier.cluster.wait. Unlike a fence, it waits for no earlier access."""
+
+    ordering = Ordering("acquire", "cluster")
+
+    def perform(self, batch: Batch, only: Array | None) -> None:
+        active = batch.narrowed(only)
+        batch.wave.port.copy_unit.acquire(batch, self, active)
+        for observer in batch.wave.launch.observers:
+            observer.on_cluster_acquire(batch, self, active)
+
+
+class SharedFence(Wait):
+    """A fence of cluster scope for shared memory alone, which no cache holds."""
+
+    def __init__(self, origin: Origin, semantics: str) -> None:
+        super().__init__(origin, "fence", Ordering(semantics, "cta"))
+
+
+class ProxyFence(Wait):
+    """Orders earlier accesses to some spaces before later ones by the "async" or the "tensormap" proxy."""
+
+    def __init__(self, origin: Origin, proxy: str, spaces: tuple[str, ...]) -> None:
+        super().__init__(origin, "fence")
+        self.proxy = proxy
+        self.spaces = spaces
+        self.polls = False

@@ -1,0 +1,191 @@
+"""mbarriers. A warp that tries one too early sleeps until its phase ends, so waiting is cheap."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Final
+
+from ptxsim.functional.barriers import MBARRIER_BYTES, PHASE_BIT, advanced
+from ptxsim.timing.core.copies import queue_of
+from ptxsim.timing.core.effects import Delivery
+from ptxsim.timing.core.events import Calendar, Event
+from ptxsim.timing.core.warp import Flight
+
+if TYPE_CHECKING:
+    from ptxsim.timing.core.sm import SM
+
+# Cycles after which try_wait gives up. Sooner if the warp has other lanes, since it may be waiting for them.
+_PATIENCE: Final = 8000
+_PATIENCE_WHEN_DIVERGED: Final = 500
+_TICK: Final = 32
+
+
+class Mbarriers(Event):
+    """Those of all blocks, by their offset in the wave's shared memory.
+
+    It ticks while any warp sleeps. An alarm for each could not be cancelled, and would prolong the launch.
+    """
+
+    _calendar: Calendar
+
+    def __init__(self, memory: memoryview) -> None:
+        self._memory = memory
+        self._sleepers: dict[int, list[Sleeper]] = {}
+        self._by_patience: dict[int, deque[Sleeper]] = {}  # the first to give up first
+        self._is_ticking = False
+
+    def put_to_sleep(self, sleeper: Sleeper, patience: int, calendar: Calendar) -> None:
+        self._calendar = calendar
+        self._sleepers.setdefault(sleeper.offset, []).append(sleeper)
+        self._by_patience.setdefault(patience, deque()).append(sleeper)
+        if not self._is_ticking:
+            self._is_ticking = True
+            calendar.add(calendar.now + _TICK, self)
+
+    def fire(self, now: int) -> None:
+        self._is_ticking = False
+        for patience, queue in self._by_patience.items():
+            while queue and (not queue[0].is_asleep or queue[0].since + patience <= now):
+                sleeper = queue.popleft()
+                if sleeper.is_asleep:
+                    self._sleepers[sleeper.offset].remove(sleeper)
+                    sleeper.wake(now)
+            self._is_ticking = self._is_ticking or len(queue) > 0
+        if self._is_ticking:
+            self._calendar.add(now + _TICK, self)
+
+    def word(self, offset: int) -> bytes:
+        return self._memory[offset : offset + MBARRIER_BYTES].tobytes()
+
+    def parity(self, offset: int) -> int:
+        return self._memory[offset + PHASE_BIT // 8] >> PHASE_BIT % 8 & 1
+
+    def update(self, offset: int, change: int, seen_at: int) -> bytes:
+        """Return the word as it was. Sleepers notice the end of a phase at `seen_at`."""
+        found, parity = self.word(offset), self.parity(offset)
+        state: int = advanced(int.from_bytes(found, "little"), change)
+        self._memory[offset : offset + MBARRIER_BYTES] = state.to_bytes(MBARRIER_BYTES, "little")
+        if state >> PHASE_BIT != parity and offset in self._sleepers:
+            for sleeper in self._sleepers.pop(offset):
+                sleeper.wake(seen_at)
+        return found
+
+
+class PhaseEffect(Delivery):
+    """Row r has `offsets[i]` for bounds[r] <= i < bounds[r + 1], each with a value."""
+
+    def __init__(
+        self,
+        lanes: list[int],
+        picks: bytes,
+        barriers: Mbarriers,
+        bounds: list[int],
+        offsets: list[int],
+        values: list[int],
+    ) -> None:
+        super().__init__(lanes, picks)
+        self.barriers = barriers
+        self.bounds = bounds
+        self.offsets = offsets
+        self.values = values
+
+
+class Update(PhaseEffect):
+    """The values are changes."""
+
+    def __init__(
+        self,
+        lanes: list[int],
+        picks: bytes,
+        barriers: Mbarriers,
+        bounds: list[int],
+        offsets: list[int],
+        values: list[int],
+        delay: int,
+        follows_copies: bool,
+    ) -> None:
+        super().__init__(lanes, picks, barriers, bounds, offsets, values)
+        self._delay = delay
+        self._follows_copies = follows_copies
+
+    def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
+        if self._follows_copies:
+            queue = queue_of(flight.warp)
+            queue.when_landed(queue.issued, _LateUpdate(self, row), now)
+        else:
+            flight.finishes_at(sm.data_stage.reserve(now, 1) + sm.shared_latency)
+            self.deliver(flight, row, self.perform(row, now))
+
+    def perform(self, row: int, now: int) -> bytes:
+        indices = range(self.bounds[row], self.bounds[row + 1])
+        return b"".join(
+            [self.barriers.update(self.offsets[i], self.values[i], now + self._delay) for i in indices]
+        )
+
+
+class _LateUpdate(Event):
+    def __init__(self, update: Update, row: int) -> None:
+        self._update = update
+        self._row = row
+
+    def fire(self, now: int) -> None:
+        self._update.perform(self._row, now)
+
+
+class Test(PhaseEffect):
+    """The values are the parities that are awaited. `whole` has each row's lanes that have not exited."""
+
+    def __init__(
+        self,
+        lanes: list[int],
+        picks: bytes,
+        barriers: Mbarriers,
+        bounds: list[int],
+        offsets: list[int],
+        values: list[int],
+        whole: list[int],
+        may_suspend: bool,
+    ) -> None:
+        super().__init__(lanes, picks, barriers, bounds, offsets, values)
+        self._whole = whole
+        self._may_suspend = may_suspend
+        self.on_wake: Callable[[int], None] | None = None
+
+    def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
+        first = self.bounds[row]
+        offset = self.offsets[first]
+        is_early = self.bounds[row + 1] == first + 1 and self.barriers.parity(offset) == self.values[first]
+        if is_early and self._may_suspend:
+            patience = _PATIENCE if self.lanes[row] == self._whole[row] else _PATIENCE_WHEN_DIVERGED
+            self.barriers.put_to_sleep(Sleeper(self, flight, row, offset), patience, sm.calendar)
+        else:
+            flight.finishes_at(sm.data_stage.reserve(now, 1) + sm.shared_latency)
+            self.read(flight, row)
+
+    def read(self, flight: Flight, row: int) -> None:
+        indices = range(self.bounds[row], self.bounds[row + 1])
+        self.deliver(flight, row, b"".join([self.barriers.word(self.offsets[i]) for i in indices]))
+
+
+class Sleeper:
+    def __init__(self, test: Test, flight: Flight, row: int, offset: int) -> None:
+        self._test = test
+        self._flight = flight
+        self._row = row
+        self.offset = offset
+        self.since = flight.issued_at
+        self.is_asleep = True
+        flight.unserved += 1
+        flight.unfinished += 1
+        flight.warp.hold()
+
+    def wake(self, cycle: int) -> None:
+        flight, on_wake = self._flight, self._test.on_wake
+        self.is_asleep = False
+        self._test.read(flight, self._row)
+        if on_wake is not None:
+            on_wake(self._row)
+        flight.served()
+        flight.warp.release(cycle + 1)
+        flight.finished(cycle + flight.warp.block.sm.shared_latency)
