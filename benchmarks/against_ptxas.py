@@ -30,7 +30,8 @@ def assembled(path: Path, kernel: str, architecture: int) -> Size | None:
     with tempfile.TemporaryDirectory() as folder:
         source, cubin = Path(folder, "in.ptx"), Path(folder, "out.cubin")
         target = f"sm_{architecture}" + "a" * (architecture == 90)
-        source.write_text(re.sub(r"(\.target\s+)sm_\w+", rf"\1{target}", path.read_text()))
+        text = re.sub(r"(\.target\s+)sm_\w+", rf"\1{target}", path.read_text())
+        source.write_text(re.sub(r"\.version\s+[1-7]\.\d", ".version 8.0", text))
         command = ["ptxas", "-v", f"-arch={target}", "-e", kernel, source, "-o", cubin]
         done = subprocess.run(command, capture_output=True, text=True)
         if done.returncode:

@@ -9,7 +9,7 @@ from ptxsim.functional.blocks import Block
 from ptxsim.functional.program import Program
 from ptxsim.timing.compiler.banks import assign_banks
 from ptxsim.timing.compiler.graph import Emitted
-from ptxsim.timing.compiler.pressure import RegisterUse
+from ptxsim.timing.compiler.pressure import OVERHEAD, RegisterUse
 from ptxsim.timing.compiler.scheduling import schedule
 from ptxsim.timing.compiler.translation import as_written, translate
 
@@ -38,8 +38,9 @@ def estimated_registers(program: Program) -> int:
 def _compile(program: Program) -> _Compiled:
     listing = translate(program)
     use = RegisterUse(program, listing)
+    budget = use.budget()
     if not program.module.is_debug:
-        hoists_loads, room = program.machine.settings["compiler.hoist_loads"], use.room()
+        hoists_loads, room = program.machine.settings["compiler.hoist_loads"], budget - OVERHEAD
         for block in use.blocks:
             listing[block][:] = schedule(listing[block], use.pressure(block), room, hoists_loads)
-    return _Compiled(listing, use.registers())
+    return _Compiled(listing, min(use.registers(), budget))

@@ -35,6 +35,7 @@ class Value:
     bits: int | None = None  # if it is a known constant
     alignment: int = 1  # a power of two that divides it
     is_immediate: bool = False
+    is_uniform: bool = False  # the same in all of a warp's lanes
     is_needed: bool = False
     leaves_run: bool = False  # a later run reads it under its own name
     last_use: int = -1
@@ -50,9 +51,11 @@ class Emitted:
     __slots__ = (
         "bank",
         "base",
+        "constants",
         "cost",
         "count",
         "inputs",
+        "merged_into",
         "offset",
         "op",
         "operands",
@@ -74,12 +77,15 @@ class Emitted:
         self.writes: list[int] = []
         self.read_conflicts = 0  # extra cycles to read its operands, which a slow pipe hides
         self.bank = 0
+        # A load that an earlier vector load does too. It is still served, but takes no time or bandwidth.
+        self.merged_into: Emitted | None = None
 
         self.role = Role.OTHER
         self.position = 0
         self.inputs: list[Value] = []
         self.operands: list[Value] = []  # the inputs as registers
         self.outputs: list[Value] = []
+        self.constants: tuple[Value, ...] = ()  # those that must first be put in registers
         self.base: Value | None = None  # an access is at this plus `offset`, if that is known
         self.offset: int | None = None
 

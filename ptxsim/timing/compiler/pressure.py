@@ -4,6 +4,7 @@ from collections import Counter
 from math import prod
 
 from ptxsim.functional.blocks import Block
+from ptxsim.functional.calls import Routine
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.program import Program
 from ptxsim.functional.stack import aligned
@@ -13,7 +14,9 @@ from ptxsim.timing.compiler.translation import Listing, distinct_blocks
 
 _MOST_REGISTERS = 255
 _GRANULE = 8
-_OVERHEAD = 5  # the stack pointer, two that ptxas reserves, and temporaries
+OVERHEAD = 5  # the stack pointer, two that ptxas reserves, and temporaries
+_CHEAP = ("int", "int_multiply", "special")
+_MOST_CONSTANTS = 6  # words of them that are put in registers early
 _LEAST_REGISTERS = 8
 _LEAST_WITH_CALLS = 24
 # With one register more than each of these, a scheduler holds fewer warps.
@@ -57,6 +60,7 @@ class RegisterUse:
         self._listing = listing
         self.blocks = distinct_blocks(program)
         self._words: dict[int, int] = {}
+        self._cheap: set[int] = set()
         self._entering: dict[Block, int] = {}
         exposed, written = {}, {}
         for block in program.blocks:
@@ -71,19 +75,23 @@ class RegisterUse:
     def pressure(self, block: Block) -> Pressure:
         return Pressure(self._listing[block], self._entering[block], self._live_after[block])
 
-    def room(self) -> int:
-        """The words that scheduling may fill: all that cost no occupancy."""
-        given = self._program.machine.settings["compiler.registers"]
-        if given or "minnctapersm" in self._program.kernel.function.tuning:
-            return int(given or self._limit()) - _OVERHEAD
-        needed = self.registers()
-        return min(next(step for step in _STEPS if step >= needed), self._limit()) - _OVERHEAD
+    def budget(self) -> int:
+        """The registers that ptxas allows itself: all that cost no occupancy, or all that it was given."""
+        if given := self._program.machine.settings["compiler.registers"]:
+            return int(given)
+        if "minnctapersm" in self._program.kernel.function.tuning:
+            return self._limit()
+        # To keep to a step, it computes about a third of the cheap long-lived values again.
+        least = (
+            max(self._peak(b) - len(self._live_after[b] & self._cheap) // 3 for b in self.blocks) + OVERHEAD
+        )
+        return min(next((step for step in _STEPS if step >= least), _MOST_REGISTERS), self._limit())
 
     def registers(self) -> int:
         """What a thread needs with the blocks in their present order."""
-        most = max(map(self._peak, self.blocks))
-        least = _LEAST_WITH_CALLS if self._program.calls else _LEAST_REGISTERS
-        return min(max(most + _OVERHEAD, least), self._limit())
+        is_inlined = all(isinstance(call.callee, Routine) and not call.saves for call in self._program.calls)
+        least = _LEAST_REGISTERS if is_inlined else _LEAST_WITH_CALLS
+        return max(max(map(self._peak, self.blocks)) + OVERHEAD, least)
 
     def _peak(self, block: Block) -> int:
         live, most = set(self._live_after[block]), 0
@@ -99,7 +107,8 @@ class RegisterUse:
                     if value.name not in live:
                         live.add(value.name)
                         words += value.words
-        return max(most, words)
+        constants = {value for item in self._listing[block] for value in item.constants}
+        return max(most, words) + min(sum(value.words or 1 for value in constants), _MOST_CONSTANTS)
 
     def _names(self, items: list[Emitted]) -> tuple[set[int], set[int]]:
         """Those that a block reads before it writes them, and those that it writes."""
@@ -109,6 +118,8 @@ class RegisterUse:
             for value in item.operands:
                 if value.name not in written:
                     exposed[value.name] = value.words
+                    if value.words and value.producer and value.producer.cost in _CHEAP:
+                        self._cheap.add(value.name)
             written.update(item.writes)
         self._words |= exposed
         return set(exposed), written

@@ -87,6 +87,9 @@ class _Region:
         others: list[int] = []
         for index, item in enumerate(items):
             op = item.op
+            if item.merged_into:
+                self._followers[item.merged_into.position - items[0].position].append(index)
+                self._awaited[index] += 1
             if not isinstance(op, MemoryOp) or op.space in ("param", "const"):
                 continue
             if type(op) is Load and op.ordering is WEAK and not op.polls and hoists_loads:
@@ -156,7 +159,7 @@ class _Region:
                     else:
                         heappush(waiting, (at, priorities[index]))
                     continue
-                turn[index] = size
+                turn[index] = turns - 1 if item.merged_into else size
                 for later in followers[index]:
                     awaited[later] -= 1
                     if not awaited[later]:
@@ -194,7 +197,7 @@ class _Region:
 
         # An op that is no instruction is computed just before the first that needs it.
         for index in reversed(range(size)):
-            if not items[index].count and followers[index]:
+            if turn[index] == size and followers[index]:
                 turn[index] = min([turn[later] for later in followers[index]])
         return [items[index] for index in sorted(range(size), key=turn.__getitem__)]
 

@@ -9,13 +9,18 @@ from ptxsim.functional.memory_ops import MemoryOp
 from ptxsim.functional.operands import Constant, Register, Source
 from ptxsim.functional.ops import Compute, Op
 from ptxsim.functional.program import Program
+from ptxsim.functional.special import DYNAMIC_SHARED_START
 from ptxsim.ptx.syntax import Address, Symbol
 from ptxsim.timing.compiler.costs import expansion
 from ptxsim.timing.compiler.folding import fold, fold_address
 from ptxsim.timing.compiler.graph import Emitted, Role, Value
+from ptxsim.timing.compiler.vectors import alignment, merge_shared_loads
 
 Listing = dict[Block, list[Emitted]]
 
+_PROLOGUE = 2  # instructions that set the stack pointer and the descriptor of global memory
+_UNIFORM_REGISTERS_SINCE = 75
+_NO_CONSTANT_OPERANDS_SINCE = 90  # ptxas then loads a pointer before it adds an index to it
 # The other special registers are in the constant bank, like parameters.
 _READ_BY_INSTRUCTION = ("%tid", "%ctaid", "%laneid", "%lanemask", "%clusterid", "%cluster_cta")
 
@@ -38,13 +43,33 @@ def translate(program: Program) -> Listing:
     for run in straight_runs(blocks, [routine.entry for routine in program.routines.values()]):
         translator.add(run)
     lists = translator.finish()
+    listing = {block: lists[block.terminator] for block in program.blocks}
+    _drop_needless_jumps(program, listing)
+    _count_setting_up(program, listing)
+    return listing
+
+
+def _drop_needless_jumps(program: Program, listing: Listing) -> None:
+    """A jump that is alone in its block goes when the branch before it is turned round."""
     for block, following in zip(program.blocks, [*program.blocks[1:], None], strict=True):
         jump = block.terminator
-        # One that is alone in its block goes when the branch before it is turned round.
         target = jump.jumps[0] if isinstance(jump, Jump) and not jump.guard else None
         if target and (target is following or (len(block.ops) == 1 and len(target.ops) > 1)):
-            lists[jump][-1].drop()
-    return {block: lists[block.terminator] for block in program.blocks}
+            listing[block][-1].drop()
+
+
+def _count_setting_up(program: Program, listing: Listing) -> None:
+    """The prologue, and constants that go in registers. Those of a loop are set once, which is ignored."""
+    looping = {member.terminator for block in program.blocks for member in block.loop}
+    for block in program.blocks:
+        loaded: set[Value] = set()
+        for item in listing[block] if block.terminator not in looping else ():
+            if item.constants and item.count:
+                item.count += len(set(item.constants) - loaded)
+                loaded.update(item.constants)
+    if program.kernel.entry.terminator not in looping:
+        for item in [item for item in listing[program.kernel.entry] if item.count][:1]:
+            item.count += _PROLOGUE
 
 
 def distinct_blocks(program: Program) -> list[Block]:
@@ -73,10 +98,14 @@ class _Translator:
         self._variables.update(*[op.writes for op in ops if op.guard])
         self._fixed: dict[int, Value] = {}
         self._unread_specials: set[int] = set()
+        self._per_lane = {r for name, r in program.specials.items() if name.startswith(("%tid", "%lane"))}
         for name, register in program.specials.items():
             if name.startswith(_READ_BY_INSTRUCTION):
                 self._unread_specials.add(register)
             self._fixed[register] = Value(-1, self._words[register], parts=())
+            if name == DYNAMIC_SHARED_START:
+                self._fixed[register].alignment = program.dynamic_shared_alignment
+        self._lower_half_of = _halves(ops, self._variables)
         self._immediates: dict[int, Value] = {}
         self._shared: set[Value] = set()  # those with more than one use
         self._items: list[Emitted] = []
@@ -104,10 +133,13 @@ class _Translator:
 
     def finish(self) -> dict[Op, list[Emitted]]:
         """Drop what nothing needs, and name the registers of the rest."""
+        for items in self._lists.values() if self._optimises else ():
+            merge_shared_loads(items)
+        has_uniform_registers = self._architecture >= _UNIFORM_REGISTERS_SINCE
         for item in reversed(self._items):
             if item.count:
                 item.outputs = outputs = [value for value in item.outputs if value.is_needed]
-                if not outputs and item.op.is_pure and self._optimises:
+                if not outputs and item.op.writes and item.op.is_pure and self._optimises:
                     item.drop()
                     continue
                 operands = item.operands
@@ -117,6 +149,9 @@ class _Translator:
                     value.is_needed = True
                 item.reads = [value.name for value in operands]
                 item.writes = [value.name for value in outputs]
+                for value in outputs:
+                    if value.is_uniform and value.name >= self._first_fresh and has_uniform_registers:
+                        value.words = 0
             else:
                 item.outputs = []
         return self._lists
@@ -139,7 +174,7 @@ class _Translator:
 
         if role is Role.COPY and not self._unread_specials.isdisjoint(op.reads):
             item.cost = "special"
-        elif op.guard or not self._optimises:
+        elif op.guard or not op.writes or not self._optimises:
             pass
         elif (role is Role.COPY or role is Role.MODIFIER) and self._pass_on(item, role):
             return item
@@ -148,9 +183,16 @@ class _Translator:
         elif is_regular:
             item.role = role
         self._define(item)
+        if item.cost == "special":
+            item.outputs[0].is_uniform = not self._per_lane.intersection(op.reads)
+        elif item.cost in ("int", "int_multiply") and all(v.is_uniform or v.parts == () for v in inputs):
+            for value in item.outputs:
+                value.is_uniform = True
         if item.role is not Role.OTHER:
-            item.outputs[0].alignment = _alignment(item)
+            item.outputs[0].alignment = alignment(item)
             fold(item, self._maker)
+        if item.cost == "int_multiply" and self._architecture >= _NO_CONSTANT_OPERANDS_SINCE:
+            item.constants = tuple(value for value in item.inputs if value.parts == () and value.words == 2)
         return item
 
     def _other(self, op: Op) -> Emitted:
@@ -172,6 +214,9 @@ class _Translator:
                     fold_address(item, self._maker)
             if op.space == "const" and not op.guard and all(value.is_immediate for value in item.inputs):
                 return self._constant(item, is_immediate=False)
+            # Only shared and local addresses can be constants in the instruction itself.
+            given = item.inputs if op.space in ("global", "generic") else item.inputs[len(address) :]
+            item.constants = tuple(value for value in given if value.parts == () and value.bits != 0)
         if item.count:
             self._define(item)
         else:
@@ -188,6 +233,8 @@ class _Translator:
     def _read(self, register: int) -> Value:
         value = self._fixed.get(register) or self._held.get(register)
         if value is None:
+            if register in self._lower_half_of:
+                return self._read(self._lower_half_of[register])
             self._variables.add(register)
             value = Value(register, self._words[register])
             self._held[register] = self._entering[register] = value
@@ -202,6 +249,8 @@ class _Translator:
         return self._immediates[bits]
 
     def _hold(self, register: int, value: Value) -> None:
+        if register in self._lower_half_of:
+            return
         if register in self._variables:
             self._held[register] = value
         else:
@@ -248,7 +297,7 @@ class _Translator:
                     return False
         if len(inputs) > 1 and len(op.writes) == 1 and len(registers) > self._words[next(iter(op.writes))]:
             return False  # halves are packed by a permutation
-        is_same = role is Role.COPY and len(inputs) == len(op.writes) == 1
+        is_same = role is Role.COPY and len(inputs) == 1
         is_same = is_same and type(op.sources[0]) in (Register, Constant)
         item.drop()
         for register in op.writes:
@@ -295,6 +344,17 @@ class _Translator:
                 writer.count = writer.repeats = sum(output.words or 1 for output in writer.outputs)
 
 
+def _halves(ops: list[Op], variables: set[int]) -> dict[int, int]:
+    """Variables that only ever hold the upper half of a word. Each shares a register with the lower."""
+    unpacking = [op for op in ops if len(op.writes) == 2 and op.instruction.name == "mov.b32"]
+    pairs = [op.target.registers for op in unpacking if isinstance(op, Compute) and op.writes <= variables]
+    if not pairs:
+        return {}
+    others = {lower for lower, _ in pairs}
+    others.update(*[op.writes for op in ops if not op.instruction.name.startswith("mov.")])
+    return {upper: lower for lower, upper in pairs if upper not in others}
+
+
 def _registers_of(values: list[Value]) -> tuple[Value, ...]:
     return tuple(
         {part: None for value in values for part in ((value,) if value.parts is None else value.parts)}
@@ -309,14 +369,3 @@ def _offset(op: Op, address: Source) -> int | None:
     if len(addresses) == 1 == len(address.registers) and isinstance(base := addresses[0].items[0], Symbol):
         return base.offset
     return None
-
-
-def _alignment(item: Emitted) -> int:
-    first, second = item.inputs[0], item.inputs[-1]
-    if item.role is Role.MULTIPLY:
-        return min(first.alignment * second.alignment, 1 << 64)
-    if item.role is Role.SHIFT_LEFT:
-        return min(first.alignment << min(second.bits or 0, 64), 1 << 64)
-    return (
-        min(first.alignment, second.alignment) if item.role in (Role.ADD, Role.SUBTRACT, Role.EXTEND) else 1
-    )
