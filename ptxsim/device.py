@@ -56,9 +56,8 @@ class Device:
         if mode not in MODES:
             raise Error(f"the mode must be timed or functional, not {mode!r}")
         self._mode = mode
-        self._checks = check
         self._observer_factories: list[Callable[[Launch], Observer]] = (
-            [RaceDetector, BarrierMisuse] if check else []
+            [RaceDetector, BarrierMisuse, WgmmaRegisters] if check else []
         )
         limit = None if max_cycles is None else _natural("the cycle limit", max_cycles)
         self._variation = Variation(_natural("the seed", seed), warm, limit)
@@ -163,7 +162,6 @@ class Kernel:
         launch.observers.append(SpinWatch(stale_reads))
         if progress:
             launch.observers.append(ProgressWatch(progress))
-        launch.observers.append(WgmmaRegisters(launch, is_thorough=device._checks))
         launch.observers += [make(launch) for make in device._observer_factories]
         watch = Watch(launch, device._settings, locations)
         engine: Engine
