@@ -1,6 +1,7 @@
 """Prints docs/instructions.md from the instruction declarations."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 
 from ptxsim.functional.forms import DECLARATIONS, Declaration
@@ -19,12 +20,14 @@ lists all that a file needs and lacks. [Numerics](numerics.md) says how results 
 ## Not supported
 
 {missing}.
+These need textures or surfaces, or `sm_100`.
 
 Nor are these forms:
 
 | Form | Why |
 | --- | --- |
 | Those of `sm_100` and later, such as `.f32x2`, `.e2m1x2` and `.rs` | No preset has them |
+| The `im2col` modes of tensor copies | Only tiled tensor maps can be made |
 | `fma.oob` | The manual does not say which NaN it tests for |
 | `fma.rz`, `.rm` and `.rp` on `.bf16` | ptxas takes them, but the manual gives them no meaning |
 | `.sat` on `addc`, `subc` and `madc` | The same |
@@ -33,6 +36,7 @@ Nor are these forms:
 
 A row gathers all the forms of an instruction; not every combination in it is legal. "Since" is the first
 architecture that has any of them. Some modifiers need a later one, and a preset refuses those.
+With one GPU, `multimem` takes an ordinary global address, which stands for one place.
 """
 
 
@@ -48,7 +52,7 @@ def listed(words: Iterable[str]) -> str:
 def row(opcode: str, declarations: list[Declaration]) -> str:
     words = [word for declaration in declarations for slot in declaration.slots for word in slot.words]
     types = listed(name for name in TYPES if name in words)
-    modifiers = listed(word for word in words if word not in TYPES)
+    modifiers = listed(re.sub(r"^m64n\d+", "m64nN", word) for word in words if word not in TYPES)
     since = min((sm for declaration in declarations for sm in architectures(declaration)), default=OLDEST)
     return f"| `{opcode}` | {types} | {modifiers} | sm_{max(since, OLDEST)} |"
 

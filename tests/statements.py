@@ -1,6 +1,7 @@
 """Writes a statement for an instruction name, with the operands that its declaration asks for."""
 
 import itertools
+import re
 from functools import cache
 
 from harness import kernel_source
@@ -10,6 +11,7 @@ from ptxsim.functional.decode import try_decode
 from ptxsim.functional.forms import DECLARATIONS
 from ptxsim.functional.frame import Frame
 from ptxsim.functional.operands import Quadword
+from ptxsim.functional.selection import select
 from ptxsim.functional.site import Site
 from ptxsim.ptx.symbols import Names
 from ptxsim.ptx.syntax import Address, BadStatement, Instruction, Pair, Symbol
@@ -30,7 +32,11 @@ class RecordingSite(Site):
         return Quadword(0, 0) if type_.bits == 128 else self.temporary(type_)
 
     def items(self, operand, count=None):
-        if count and isinstance(operand, Symbol) and (count > 1 or "mma" in self.form.opcode):
+        if (
+            count
+            and isinstance(operand, Symbol)
+            and (count > 1 or re.search("mma|(ld|st)matrix", self.form.opcode))
+        ):
             self.lengths[operand.name] = count
         return [operand] * (count or 1)
 
@@ -77,6 +83,7 @@ def statement(name, declaration, form):
     for operands in _attempts(declaration):
         site = RecordingSite(frame, names, Instruction(1, None, None, name, operands), declaration, form)
         try:
+            select(site.origin.instruction, "h100", 90)
             declaration.lower(site, *operands)
         except BadStatement:
             continue

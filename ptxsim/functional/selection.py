@@ -8,11 +8,7 @@ from ptxsim.functional.forms import DECLARATIONS, Declaration, Form, OperandSpec
 from ptxsim.ptx.syntax import BadStatement, Instruction
 
 # Instructions of the manual that may have no declaration; those are unsupported, not unknown.
-OPTIONAL_INSTRUCTIONS = """
-    barrier.cluster clusterlaunchcontrol cp.async.bulk cp.async.bulk.prefetch cp.async.bulk.tensor
-    cp.reduce.async.bulk fence.proxy.async fence.proxy.tensormap getctarank istypep mapa multimem red.async
-    setmaxnreg st.async st.bulk suld suq sured sust tcgen05 tensormap tex tld4 txq wgmma
-"""
+OPTIONAL_INSTRUCTIONS = "clusterlaunchcontrol istypep st.bulk suld suq sured sust tcgen05 tex tld4 txq"
 _FIRST_ARCHITECTURE = {
     75: "L2::64B L2::128B",
     80: "L2::256B L2::cache_hint bf16 bf16x2 tf32 NaN relu",
@@ -42,12 +38,26 @@ def select(instruction: Instruction, gpu: str, architecture: int) -> tuple[Decla
         raise BadStatement(_why_undeclared(name))
     for declaration, form, since in fitting:
         if declaration.admits(instruction.operands):
+            _check_cache_modifiers(instruction, declaration, form)
             if since > architecture:
                 raise BadStatement(f"{name} needs sm_{since}, and the {gpu} is sm_{architecture}")
             return declaration, form
     shapes = (", ".join(_shown(spec) for spec in found.operands) or "none" for found, *_ in fitting)
     expected = " or ".join(dict.fromkeys(shapes))
     raise BadStatement(f"wrong operands for {name}: it takes {expected}, and has {len(instruction.operands)}")
+
+
+def _check_cache_modifiers(instruction: Instruction, declaration: Declaration, form: Form) -> None:
+    """The rules that all the instructions with such modifiers share."""
+    modifiers, specs = instruction.name.split("."), declaration.operands
+    if form.space and "global" not in modifiers:
+        for word in (word for word in modifiers if word.startswith(("L1::", "L2::"))):
+            raise BadStatement(f".{word} is for global memory, not .{form.space}")
+    if specs and specs[-1].name == "policy":
+        if "L2::cache_hint" not in modifiers and len(instruction.operands) == len(specs):
+            raise BadStatement("a cache policy as the last operand needs .L2::cache_hint")
+        if "L2::cache_hint" in modifiers and len(instruction.operands) == sum(not s.optional for s in specs):
+            raise BadStatement(".L2::cache_hint needs a cache policy as the last operand")
 
 
 def _shown(spec: OperandSpec) -> str:
