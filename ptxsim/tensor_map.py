@@ -5,7 +5,7 @@ from operator import index
 
 import numpy as np
 
-from ptxsim.arrays import DeviceArray
+from ptxsim.arrays import DeviceArray, bytes_of
 from ptxsim.errors import Error
 from ptxsim.functional.tensor_maps import encode_tiled, with_address
 from ptxsim.ptx.types import Array, DType
@@ -22,6 +22,7 @@ _NAMED_TYPES = {
 
 def element_type(dtype: DType) -> str:
     """Other types are copied as unsigned bits."""
+    bytes_of(np.empty(0, dtype), "the tensor")
     if dtype.itemsize not in (1, 2, 4, 8):
         raise Error(f"a tensor map's elements have 1, 2, 4 or 8 bytes, and {dtype} has {dtype.itemsize}")
     return _NAMED_TYPES.get(dtype.name, f"u{8 * dtype.itemsize}")

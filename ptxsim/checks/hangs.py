@@ -10,6 +10,7 @@ from ptxsim.functional.phases import ClusterBarrier, PhaseTest
 from ptxsim.results import Finding
 
 _GROUPS_SHOWN = 6
+_SPINNING = "spinning"
 
 
 def _grouped(positions: list[Position]) -> list[list[Position]]:
@@ -65,7 +66,7 @@ def _describe(engine: Engine, groups: list[list[Position]], when_running: str) -
         doing = f"waiting for {first.waits_for}" if first.waits_for else when_running
         if first.waits_for == AT_BARRIER and isinstance(first.op, ClusterBarrier):
             doing = f"waiting for {_absent_from_cluster(first, groups)} to run barrier.cluster.arrive"
-        elif not first.waits_for and isinstance(first.op, PhaseTest):
+        elif doing == _SPINNING and isinstance(first.op, PhaseTest):
             doing = f"waiting for {_mbarrier_state(first)}"
         text += f"\n  {who} {doing}{engine.launch.cite(first.op)}"
     if len(groups) > _GROUPS_SHOWN:
@@ -84,7 +85,7 @@ def whereabouts(engine: Engine) -> str:
 def hang(engine: Engine, stuck: list[Position], stale_reads: StaleReads) -> Finding:
     """Those of `stuck` that are not blocked spin at their op."""
     groups = sorted(_grouped(stuck), key=lambda group: group[0].waits_for is not None)
-    message = "the launch can never finish" + _describe(engine, groups, "spinning")
+    message = "the launch can never finish" + _describe(engine, groups, _SPINNING)
     for first, *_ in groups:
         if stale := stale_reads.of_load(first.op):
             details = stale.details

@@ -89,6 +89,8 @@ def _check(
         raise Error(f"a tensor map has 1 to {MAX_RANK} dimensions, not {len(sizes)}")
     if not len(sizes) == len(box) == len(steps) == len(strides) + 1:
         raise Error(f"the box and the element strides need a number for each of {len(sizes)} dimensions")
+    if swizzle not in SWIZZLES:
+        raise Error(f"the swizzle must be 0, 32, 64 or 128 bytes, not {swizzle!r}")
     type_ = TYPES[_stored_type(element_type)]
     row = box[0] * type_.size
     rules = [
@@ -101,7 +103,6 @@ def _check(
         (all(1 <= size <= _MAX_BOX for size in box), f"the box's sizes must be from 1 to {_MAX_BOX}"),
         (all(1 <= step <= _MAX_STEP for step in steps), f"element strides must be from 1 to {_MAX_STEP}"),
         (row % CHUNK == 0, f"a row of the box must be a multiple of {CHUNK} bytes, not {row}"),
-        (swizzle in SWIZZLES, f"the swizzle must be 0, 32, 64 or 128 bytes, not {swizzle}"),
         (
             not swizzle or row <= swizzle,
             f"a row of the box has {row} bytes, more than the swizzle's {swizzle}",
