@@ -10,6 +10,7 @@ from ptxsim.functional.launch import Shape
 from ptxsim.functional.program import Program
 from ptxsim.functional.stack import MAX_LOCAL_BYTES, aligned
 from ptxsim.settings import Settings
+from ptxsim.timing.compiler import estimated_registers
 
 _LARGEST = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64), "cluster": (16, 16, 16)}
 _MAX_THREADS = 1024
@@ -85,7 +86,7 @@ def block_limits(program: Program, block: Shape, dynamic_shared: int, settings: 
     if shared > available:
         raise Error(f"a block needs {shared:,} bytes of shared memory, and the GPU allows {available:,}")
     shared = aligned(shared + settings["sm.shared_reserved"], _SHARED_GRANULE)
-    registers = aligned(program.estimated_registers, _REGISTER_GRANULE) * WARP_SIZE * warps
+    registers = aligned(estimated_registers(program), _REGISTER_GRANULE) * WARP_SIZE * warps
     return {
         "blocks": settings["sm.max_blocks"],
         "warps": settings["sm.max_warps"] // warps,

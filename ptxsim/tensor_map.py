@@ -68,7 +68,7 @@ class TensorMap:
     ) -> None:
         if not isinstance(array, np.ndarray | DeviceArray):
             raise Error(f"a tensor map needs a NumPy array or a device array, not a {type(array).__name__}")
-        sizes, itemsize = array.shape[::-1], array.dtype.itemsize
+        sizes, itemsize, element = array.shape[::-1], array.dtype.itemsize, element_type(array.dtype)
         if isinstance(array, DeviceArray):
             strides = (itemsize * np.cumprod([1, *sizes[:-1]])).tolist()
         else:
@@ -82,7 +82,7 @@ class TensorMap:
         self._has_own_layout = bool(swizzle) or any(step != 1 for step in steps)
         self._memory = array if isinstance(array, DeviceArray) else memory_span(array)
         self._encoded = encode_tiled(
-            element_type(array.dtype),
+            element,
             0,
             sizes,
             strides[1:],

@@ -111,7 +111,7 @@ def _compile(
         )
         source = triton.compiler.ASTSource(function, signature, constants, attributes)
         compiled = triton.compile(source, target, vars(options))
-    except (triton.TritonError, AssertionError, KeyError, TypeError, ValueError) as error:
+    except (triton.TritonError, AssertionError, KeyError, RuntimeError, TypeError, ValueError) as error:
         problem = str(error).replace("dynamic_func", function.__name__)
         raise Error(f"Triton cannot compile {function.__name__} for sm_{architecture}: {problem}") from error
     layouts = iter(compiled.metadata.tensordesc_meta or [])

@@ -149,7 +149,8 @@ def _advice(launch: Launch, place: Place, first: Party, second: Party) -> str:
             return "atomic and volatile accesses are safe together only if they have the same size."
         scope = "cluster" if same_cluster else "gpu"
         return f"the threads are in different blocks, so both accesses need {scope} scope."
-    if first.block == second.block and first.thread // WARP_SIZE == second.thread // WARP_SIZE:
+    same_warp = first.block == second.block and first.thread // WARP_SIZE == second.thread // WARP_SIZE
+    if same_warp and second.role.proxy == "generic":  # a tile is seldom one warp's alone
         return "lanes of a warp need not run in step. Put bar.warp.sync (__syncwarp) between the two."
     if same_cluster:
         return f"put {barrier} between the two."
