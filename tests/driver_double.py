@@ -149,9 +149,12 @@ class Double:
         self.attributes = {each.id.name: each for each in (config.attrs if config.numAttrs else [])}
         grid = config.gridDimX, config.gridDimY, config.gridDimZ
         block = config.blockDimX, config.blockDimY, config.blockDimZ
+        cluster = None
+        if attribute := self.attributes.get("CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION"):
+            cluster = tuple(getattr(attribute.value.clusterDim, axis) for axis in "xyz")
         self.device._variation = type(self.device._variation)(next(self.seeds), False, None)
         try:
-            report = module.get_function(name)(grid, block, arguments, config.sharedMemBytes)
+            report = module.get_function(name)(grid, block, arguments, config.sharedMemBytes, cluster)
             self.milliseconds += report.metrics.get("gpu__time_duration.sum", 1000) / 1e6
         except ptxsim.LaunchError as error:
             self.sticky = _FAULTS[error.report.findings[0].kind]  # a launch is asynchronous

@@ -21,6 +21,7 @@ from ptxsim.hardware.capture_file import read_capture
 from ptxsim.hardware.cases import find_cases, read_case
 from ptxsim.hardware.probes import probes
 from ptxsim.hardware.sweeps import sweeps
+from ptxsim.hardware.tile_probes import tile_probes
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "samples"
@@ -105,7 +106,7 @@ def test_the_calibration_kernels_make_cases_that_load(tmp_path):
 
 @needs_ptxas
 def test_ptxas_compiles_every_sweep_and_probe(tmp_path):
-    jobs = [*swept(90).values(), *dict(probes()).values()]
+    jobs = [*swept(90).values(), *dict(probes()).values(), *dict(tile_probes(90)).values()]
     kernels = [job.ptx.partition(f".entry {job.kernel}")[2] for job in jobs]
     header = ".version 8.7 .target sm_90a .address_size 64\n"
     (tmp_path / "all.ptx").write_text(header + "".join(f".entry k{n}{k}" for n, k in enumerate(kernels)))
@@ -133,12 +134,23 @@ def test_the_probes_tell_cache_policies_apart(name, strong_load, seen):
         assert results(job, seed=seed, config={"l1.strong_load": strong_load})["seen"].tolist() == [7, seen]
 
 
+def test_the_tile_probes_show_the_box_and_leave_no_map(mode):
+    found = {name: results(job, mode=mode, check=True) for name, job in tile_probes(90)}
+    assert not any(buffers["map"].any() for buffers in found.values())
+    tensor = found["tile-swizzle-0"]["tensor"].reshape(32, 64)
+    seen = {name: buffers["seen"].reshape(32, -1)[:16] for name, buffers in found.items()}
+    np.testing.assert_array_equal(seen["tile-swizzle-0"], tensor[:16, :32])
+    np.testing.assert_array_equal(seen["tile-outside-before"], np.pad(tensor, [(3, 0), (4, 0)])[:16, :32])
+    assert seen["tile-swizzle-128"][1, 0] == tensor[1, 4]
+    assert np.isnan(seen["tile-nan-f32"][7:]).all()
+
+
 @pytest.fixture
 def campaign(monkeypatch, tmp_path):
     monkeypatch.setattr(driver, "bindings", pytest.importorskip("driver_double").Double)
     monkeypatch.setattr(campaign_command, "_MANY_RUNS", 2)
     monkeypatch.setattr(campaign_command, "_SECONDS_FOR_A_RUN", 0.1)
-    monkeypatch.setattr("ptxsim.hardware.sweeps.sweeps", lambda sm: swept(sm).items())  # generate them once
+    monkeypatch.setattr(campaign_command, "sweeps", lambda sm: swept(sm).items())  # generate them once
     monkeypatch.chdir(tmp_path)
     return lambda *words: CliRunner().invoke(main, ["campaign", "out", *words], catch_exceptions=False)
 

@@ -5,10 +5,10 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from processes import descendants, is_running, wait_until
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 
@@ -32,7 +32,7 @@ def build(source, folder, *flags):
 
 @pytest.fixture(scope="module")
 def scenarios(tmp_path_factory):
-    flags = "-cudart=shared", "-arch=compute_90", "-lineinfo"
+    flags = "-cudart=shared", "-arch=compute_90", "-lineinfo", "--default-stream=per-thread"
     return build(PROGRAMS / "scenarios.cu", tmp_path_factory.mktemp("built"), *flags)
 
 
@@ -55,7 +55,9 @@ def test_thrust_sorts_and_scans():
     assert (result.returncode, result.stdout) == (0, "sort right\nscan right\n")
 
 
-@pytest.mark.parametrize("scenario", ["sharing", "copies", "errors", "queries", "cooperation"])
+@pytest.mark.parametrize(
+    "scenario", ["sharing", "copies", "errors", "queries", "cooperation", "heap", "graphs"]
+)
 def test_programs_that_check_themselves(scenarios, scenario):
     result = execute(scenarios, scenario)
     assert (result.returncode, result.stdout) == (0, ""), result.stderr
@@ -64,6 +66,12 @@ def test_programs_that_check_themselves(scenarios, scenario):
 def test_a_launch_keeps_what_another_host_thread_wrote(scenarios):
     result = execute("--mode", "functional", scenarios, "concurrency")
     assert (result.returncode, result.stdout) == (0, "")
+
+
+def test_clusters_and_tensor_maps():
+    result = execute("--check", PROGRAMS / "hopper.cu")
+    assert (result.returncode, result.stdout) == (0, "done\n"), result.stderr
+    assert "cuTensorMapEncodeTiled returns CUDA_ERROR_INVALID_VALUE: a row of the box" in result.stderr
 
 
 def test_events_measure_the_simulated_time_of_the_report(scenarios, tmp_path):
@@ -139,27 +147,21 @@ def test_what_is_not_a_cuda_program_is_refused(program, message):
     assert message in result.stderr
 
 
-def test_a_program_that_needs_the_driver_is_refused(tmp_path):
+def test_a_program_that_needs_a_library_of_machine_code_is_refused(tmp_path):
     (source := tmp_path / "empty.c").write_text("int main() {}")
     subprocess.run(
-        ["cc", "-shared", "-Wl,-soname,libcuda.so.1", source, "-o", tmp_path / "lib.so"], check=True
+        ["cc", "-shared", "-Wl,-soname,libcublas.so.13", source, "-o", tmp_path / "lib.so"], check=True
     )
     subprocess.run(
         ["cc", source, "-Wl,--no-as-needed", tmp_path / "lib.so", "-o", tmp_path / "a"], check=True
     )
-    assert "needs libcuda.so.1" in execute(tmp_path / "a").stderr
+    assert "needs libcublas.so.13" in execute(tmp_path / "a").stderr
 
 
 def test_a_crash_is_reported_as_a_shell_would(scenarios):
     result = execute(scenarios, "crash")
     assert result.returncode == 128 + signal.SIGSEGV
     assert "Segmentation fault" in result.stderr
-
-
-def is_running(pid):
-    with suppress(FileNotFoundError, ProcessLookupError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    return False
 
 
 @pytest.mark.parametrize(
@@ -178,10 +180,29 @@ def test_ending_either_process_ends_the_other(scenarios, victim, number, status)
             assert ptxsim.wait(60) == status
         finally:
             ptxsim.kill()
-    deadline = time.monotonic() + 30
-    while is_running(program):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+    wait_until(lambda: not is_running(program))
+
+
+def test_a_program_under_a_script_ends_with_ptxsim(scenarios):
+    with subprocess.Popen(
+        [*COMMAND, "sh", "-c", '"$0" asleep; true', scenarios], stdout=subprocess.PIPE
+    ) as ptxsim:
+        program = int(ptxsim.stdout.readline())
+        ptxsim.kill()
+    wait_until(lambda: not is_running(program))
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_build_that_is_cut_short_leaves_nothing(number, tmp_path):
+    environment = os.environ | {"TMPDIR": tmp_path}
+    with subprocess.Popen(
+        [*COMMAND, PROGRAMS / "thrust.cu"], env=environment, start_new_session=True
+    ) as ptxsim:
+        wait_until(lambda: list(tmp_path.glob("*/tmpxft*")))
+        helpers = descendants(ptxsim.pid)
+        os.killpg(ptxsim.pid, number)
+    wait_until(lambda: not any(map(is_running, helpers)), seconds=10)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_full_disk_leaves_no_half_written_library(scenarios, tmp_path):

@@ -94,6 +94,16 @@ def test_large_shared_memory_clusters_and_grid_barriers_are_asked_for():
     assert double.attributes["CU_LAUNCH_ATTRIBUTE_COOPERATIVE"].value.cooperative == 1
 
 
+@pytest.mark.parametrize(("option", "directive"), [("--cluster 2", ""), ("", ".reqnctapercluster 2")])
+def test_a_cluster_is_recorded_and_replayed(option, directive):
+    source = kernel_source("mov.u32 %r0, %cluster_nctarank; st.global.u32 [%x], %r0;", ["x"])
+    Path("k.ptx").write_text(source.replace("{", f"{directive} {{", 1))
+    assert record(f"k.ptx --grid 2 --block 1 --arg x=u32:5 {option}").exit_code == 0
+    assert read_capture(Path("k.ptxcap")).outcomes[0].changed["x"][0] == 2
+    assert CliRunner().invoke(main, ["compare", "k.ptxcap"]).exit_code == 0
+    assert "= 2" in CliRunner().invoke(main, f"run k.ptx --grid 2 --block 1 --arg u32:5 {option}").stdout
+
+
 @pytest.mark.parametrize("line", ["tcgen05.fence::before_thread_sync;", ".syntax_of_the_future <7>;"])
 def test_ptx_that_ptxsim_cannot_run_is_recorded(line):
     assert record_body(f"{line} // beyond ptxsim\nst.global.u32 [%x], 9;").exit_code == 0

@@ -1,5 +1,6 @@
 """The command line: a thin layer over the Python API."""
 
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -37,6 +38,11 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
         except ptxsim.Error as error:
             click.echo(f"error: {error}", err=True)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except OSError as error:  # such as a full disk behind stdout
+            click.echo(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror}", err=True)
+            _drop_unwritten_output()
         except MemoryError:
             click.echo("error: this computer does not have the memory for that launch", err=True)
         except KeyboardInterrupt as interrupt:
@@ -55,6 +61,14 @@ def _tidying_up_on_signals() -> Iterator[None]:
                 signal.signal(number, lambda received, _: sys.exit(SIGNALLED + received))
                 stack.callback(signal.signal, number, signal.SIG_DFL)
         yield
+
+
+def _drop_unwritten_output() -> None:
+    """Or Python would complain of it as it exits."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _version() -> str:

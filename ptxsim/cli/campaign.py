@@ -18,6 +18,12 @@ from ptxsim.cli.record import job_of, summary
 from ptxsim.cli.run import run
 from ptxsim.errors import Error
 from ptxsim.hardware.capture import SUFFIX, Job
+from ptxsim.hardware.capture_file import write_capture
+from ptxsim.hardware.cases import find_cases, read_case
+from ptxsim.hardware.probes import probes
+from ptxsim.hardware.recorder import Recorder
+from ptxsim.hardware.sweeps import sweeps
+from ptxsim.hardware.tile_probes import tile_probes
 
 _MANY_RUNS, _FEW_RUNS = 1000, 3
 _SECONDS_FOR_A_RUN, _SECONDS_FOR_A_JOB = 2, 45
@@ -43,8 +49,6 @@ def campaign(output: Path, samples: Path | None, cases: tuple[Path, ...], only: 
 
     Captures that are there already are kept, so running it again finishes what is left.
     """
-    from ptxsim.hardware.capture_file import write_capture
-    from ptxsim.hardware.recorder import Recorder
 
     deadline, counts = monotonic() + seconds, Counter[str]()
     with Recorder() as recorder:
@@ -71,15 +75,13 @@ def campaign(output: Path, samples: Path | None, cases: tuple[Path, ...], only: 
 
 def _entries(architecture: int, samples: Path | None, cases: tuple[Path, ...], only: str) -> list[_Entry]:
     """The quickest and the most telling first."""
-    from ptxsim.hardware.cases import find_cases, read_case
-    from ptxsim.hardware.probes import probes
-    from ptxsim.hardware.sweeps import sweeps
 
     def generated(part: str, jobs: Iterator[tuple[str, Job]], runs: int) -> list[_Entry]:
         is_wanted = only.startswith(part) or part.startswith(only)
         return [_Entry(part + name, partial(_given, job), runs) for name, job in (jobs if is_wanted else [])]
 
     entries = generated("probes/", probes(), _MANY_RUNS)
+    entries += generated("probes/", tile_probes(architecture), 1)
     for path in sorted(samples.glob("*.ptx")) if samples else []:
         entries.append(_Entry(f"samples/{path.stem}", partial(_sample, path, architecture), _MANY_RUNS))
     entries += generated("sweeps/", sweeps(architecture), 1)

@@ -12,6 +12,8 @@ from ptxsim.cli.launching import LaunchOptions, launch_options, only_kernel, rea
 from ptxsim.errors import Error, PtxError
 from ptxsim.functional.memory import DeviceMemory
 from ptxsim.hardware.capture import NO_CLUSTER, SUFFIX, Capture, Job, check_room
+from ptxsim.hardware.capture_file import write_capture
+from ptxsim.hardware.recorder import Recorder
 from ptxsim.ptx.parse import MAX_BYTES, parse
 from ptxsim.ptx.syntax import Function, Module
 from ptxsim.toolchain.loading import load_modules
@@ -33,8 +35,6 @@ _ENTRY = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)|(\.entry\s+[\w$%]+\s*(?:\([^()]*
 )
 def record(given: LaunchOptions, output: Path | None, runs: int, timeout: int) -> None:
     """Run a kernel on a real GPU, and save a capture for `ptxsim compare`."""
-    from ptxsim.hardware.capture_file import write_capture
-    from ptxsim.hardware.recorder import Recorder
 
     output = output or Path(Path(given.file).stem + SUFFIX)
     check_folder("--output", output)

@@ -19,9 +19,9 @@ _heaps: WeakKeyDictionary[DeviceMemory, Heap] = WeakKeyDictionary()
 class Heap:
     """The record of the blocks is a buffer too, so that a launch that fails leaves it as it was."""
 
-    def __init__(self, memory: DeviceMemory) -> None:
-        self._buffer = memory.allocate("the heap", HEAP_BYTES)
-        self._record = memory.allocate("the heap's record", HEAP_BYTES // _GRANULE * B32.size)
+    def __init__(self, memory: DeviceMemory, size: int = HEAP_BYTES) -> None:
+        self._buffer = memory.allocate("the heap", size)
+        self._record = memory.allocate("the heap's record", size // _GRANULE * B32.size)
         self._gaps: list[tuple[int, int]] = []  # starts and ends, in granules and in order
         self._cursor = 0
         self._gaps_of: Array | None = None  # the launch's copy of the record that they were found in
@@ -31,6 +31,20 @@ class Heap:
         if memory not in _heaps:
             _heaps[memory] = Heap(memory)
         return _heaps[memory]
+
+    @staticmethod
+    def is_in_use(memory: DeviceMemory) -> bool:
+        return memory in _heaps and _heaps[memory]._gaps_of is not None
+
+    @staticmethod
+    def replace(memory: DeviceMemory, size: int) -> None:
+        """With one that is too large to copy for each launch, and so is not put back after a fault."""
+        heap = _heaps[memory] = Heap(memory, size)
+        heap._buffer.is_written_in_place = heap._record.is_written_in_place = True
+
+    @staticmethod
+    def discard(memory: DeviceMemory) -> None:
+        _heaps.pop(memory, None)
 
     def _lengths(self) -> Array:
         """For each granule, the length of the block that starts there."""

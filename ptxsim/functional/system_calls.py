@@ -10,7 +10,7 @@ from ptxsim.functional.batch import Batch
 from ptxsim.functional.calls import Parcel
 from ptxsim.functional.heap import Heap
 from ptxsim.functional.lanes import WARP_SIZE
-from ptxsim.functional.launch import Fault
+from ptxsim.functional.launch import RANK_SHIFT, Fault
 from ptxsim.functional.memory import BYTE, LOCAL_REGION, REGION_BITS, SHARED_REGION, region_base
 from ptxsim.functional.memory_ops import Wait
 from ptxsim.functional.operands import join, split
@@ -41,6 +41,7 @@ class _Caller:
             own = wave.stack.bytes[slot, self.lane, : wave.stack.top[slot, self.lane]]
             data = own[offset : offset + most].tobytes()
         elif offset >= 0 and region == SHARED_REGION:
+            offset %= 1 << RANK_SHIFT  # which holds the block's rank in its cluster
             own = wave.shared.data[wave.shared_origin[slot] :][: wave.launch.shared_size]
             data = own[offset : offset + most].tobytes()
         elif (buffer := wave.launch.memory.find(region)) and 0 <= offset < buffer.size:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from ctypes import c_int32
 from dataclasses import dataclass
+from functools import partial
 from inspect import signature
 from typing import Annotated, Any, TypeVar
 
@@ -20,7 +21,8 @@ from ptxsim.runtime.status import CudaError
 Int = Annotated[int, "32 bits"]
 _Handler = TypeVar("_Handler", bound=Callable[..., int | None])
 
-_RUNTIME_FUNCTION = re.compile(r"((?:__)?cuda[A-Z]\w*?)(?:_ptds|_ptsz)?", re.ASCII)
+_RUNTIME_FUNCTION = re.compile(r"(__)?cuda[A-Z]\w*", re.ASCII)
+_DRIVER_FUNCTION = re.compile(r"cu[A-Z]\w*", re.ASCII)
 _LOW_HALF = 0xFFFFFFFF
 
 
@@ -34,25 +36,50 @@ class _Function:
 _FUNCTIONS: dict[str, _Function] = {}
 
 
-def api(*names: str, survives_faults: bool = False) -> Callable[[_Handler], _Handler]:
-    """Declare a handler. It returns the call's result, or None for cudaSuccess."""
+def api(
+    *names: str, survives_faults: bool = False, has_async_form: bool = False
+) -> Callable[[_Handler], _Handler]:
+    """Declare a handler. It returns the call's result, or None for cudaSuccess.
+
+    The async form has Async after its name, and a stream after its arguments.
+    """
 
     def declare(handler: _Handler) -> _Handler:
         _, *types = (parameter.annotation for parameter in signature(handler).parameters.values())
-        _FUNCTIONS.update(dict.fromkeys(names, _Function(handler, types, survives_faults)))
+        for name in names:
+            _FUNCTIONS[name] = _Function(handler, types, survives_faults)
+            if has_async_form:
+                _FUNCTIONS[f"{name}Async"] = _Function(partial(_submit, handler), [*types, int], False)
         return handler
 
     return declare
 
 
-def exports(imports: set[str]) -> set[str]:
+def _submit(handler: Callable[..., Any], caller: Caller, *arguments: Any) -> None:
+    caller.submit(arguments[-1], lambda runner: handler(runner, *arguments[:-1]))
+
+
+def runtime_exports(imports: set[str]) -> set[str]:
     """What the stand-in defines. With a program's other imports there, it runs until it calls one."""
-    return {*_FUNCTIONS, *(match[1] for match in map(_RUNTIME_FUNCTION.fullmatch, imports) if match)}
+    return _exports(_RUNTIME_FUNCTION, imports)
+
+
+def driver_exports(imports: set[str]) -> set[str]:
+    return _exports(_DRIVER_FUNCTION, imports)
+
+
+def _exports(pattern: re.Pattern[str], imports: set[str]) -> set[str]:
+    return set(filter(pattern.fullmatch, map(_without_suffix, {*_FUNCTIONS, *imports})))
+
+
+def _without_suffix(name: str) -> str:
+    return name.removesuffix("_ptds").removesuffix("_ptsz")
 
 
 def dispatch(caller: Caller, call: Call) -> int:
     context = caller.context
-    name = caller.function = call.name
+    name = caller.function = _without_suffix(call.name)
+    caller.defaults_to_own_stream = name != call.name
     if not (function := _FUNCTIONS.get(name)):
         raise Error(f"{context.name} calls {name}, which ptxsim does not support")
     if context.fault and not function.survives_faults:
@@ -63,9 +90,11 @@ def dispatch(caller: Caller, call: Call) -> int:
     try:
         return function.handler(caller, *(_argument(type_, words) for type_ in function.types)) or 0
     except CudaError as error:
-        context.listener.call_failed(name.lstrip("_"), error.status.c_name, str(error))
-        caller.last_error = error.status
-        return error.status
+        status = error.status
+        status_name = status.driver_name if _DRIVER_FUNCTION.fullmatch(name) else status.c_name
+        context.listener.call_failed(name.lstrip("_"), status_name, str(error))
+        caller.last_error = status
+        return status
 
 
 def _argument(type_: Any, words: Iterator[int]) -> int | Shape:

@@ -12,12 +12,12 @@ import numpy as np
 from ptxsim.functional.memory import BYTE
 from ptxsim.ptx.types import Array
 
-_CALL = struct.Struct("96s10Q")
+_CALL = struct.Struct("96s14Q")
 _ORDER = struct.Struct("5Q")
 
 
 class _Order(IntEnum):
-    RETURN, READ, WRITE, LENGTH, ALLOCATE, MAP, UNMAP, PRINT, CALL, EXIT = range(10)
+    RETURN, READ, WRITE, LENGTH, ALLOCATE, MAP, UNMAP, PRINT, CALL, LOOK_UP, EXIT = range(11)
 
 
 class Call(NamedTuple):
@@ -81,6 +81,10 @@ class Channel:
 
     def call_back(self, function: int, *arguments: int) -> None:
         self._ask(_Order.CALL, function, *arguments)
+
+    def look_up(self, name: int) -> int:
+        """The address of the function that a string of the program's names."""
+        return self._ask(_Order.LOOK_UP, name)
 
     def exit(self, status: int) -> None:
         self._order(_Order.EXIT, 0, status)

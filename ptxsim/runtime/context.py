@@ -8,17 +8,20 @@ from functools import partial
 from itertools import count
 from typing import Protocol
 
-from ptxsim.device import Kernel
+from ptxsim.errors import Error
+from ptxsim.functional.heap import HEAP_BYTES
 from ptxsim.functional.image import Image
 from ptxsim.functional.launch import Shape
 from ptxsim.results import Report
 from ptxsim.rig import Rig
 from ptxsim.runtime.allocations import Allocations
 from ptxsim.runtime.channel import Channel
-from ptxsim.runtime.modules import Entry, Symbol, Unit
+from ptxsim.runtime.modules import LoadedKernel, Symbol, Unit
 from ptxsim.runtime.status import CudaError, Status
 
-_DEFAULT_STREAMS = (0, 1, 2)  # null, cudaStreamLegacy and cudaStreamPerThread
+LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
+
+Work = Callable[["Caller"], None]
 
 
 class Listener(Protocol):
@@ -32,16 +35,30 @@ class Listener(Protocol):
 
 
 @dataclass
+class Capture:
+    """A graph in the making."""
+
+    streams: list["Stream"]  # the one that it began in, then those that joined; none once it has ended
+    nodes: list[Work] = field(default_factory=list)
+    is_spoilt: bool = False
+
+    def spoil(self, status: Status, reason: str) -> CudaError:
+        self.is_spoilt = True
+        return CudaError(status, reason)
+
+
+@dataclass
 class Stream:
     flags: int = 0
     priority: int = 0
-    is_default: bool = False
+    capture: Capture | None = None
 
 
 @dataclass
 class Event:
     is_timed: bool
     nanoseconds: float | None = None  # when it was recorded
+    capture: Capture | None = None  # that it was last recorded in
 
 
 class Context:
@@ -53,7 +70,7 @@ class Context:
         self.allocations = Allocations(device.memory)
         self.handles = count(0x1000, 0x10)
         self.units: dict[int, Unit] = {}
-        self.entries: dict[int, Entry] = {}
+        self.entries: dict[int, Symbol] = {}
         self.variables: dict[int, Symbol] = {}
         self.texts: dict[str, int] = {}  # strings that the program has been given
         self.unprinted: list[str] = []
@@ -63,13 +80,16 @@ class Context:
     def reset(self) -> None:
         self.fault = Status.Success  # after a kernel's fault, every call fails
         self.flags = 0
-        self.streams = {handle: Stream(is_default=True) for handle in _DEFAULT_STREAMS}
+        self.heap_bytes = HEAP_BYTES
+        self.legacy_stream = Stream()
+        self.streams: dict[int, Stream] = {}
+        self.graphs: dict[int, list[Work]] = {}
+        self.kernels: dict[int, LoadedKernel] = {}
         self.events: dict[int, Event] = {}
         self.registered: dict[int, int] = {}  # sizes, by host address
         self.pool_attributes: dict[int, int] = {}
         for unit in self.units.values():
             unit.image = None
-        self.entries = {stub: Entry(entry.unit, entry.name) for stub, entry in self.entries.items()}
 
 
 @dataclass
@@ -80,6 +100,8 @@ class Caller:
     context: Context
     version: int
     function: str = ""  # the one that it is in
+    defaults_to_own_stream: bool = False  # that call was compiled with --default-stream per-thread
+    own_stream: Stream = field(default_factory=Stream)
     last_error: Status = Status.Success
     configurations: list[tuple[Shape, Shape, int, int]] = field(default_factory=list)  # from <<< >>>
 
@@ -96,10 +118,33 @@ class Caller:
             self.channel.print(text)
         context.unprinted.clear()
 
+    def lasting_text(self, text: str) -> int:
+        """The address of a string that the program may keep."""
+        texts = self.context.texts
+        if text not in texts:
+            texts[text] = self.channel.place(text.encode() + b"\0")
+        return texts[text]
+
     def stream(self, handle: int) -> Stream:
+        handle = handle or (_PER_THREAD_STREAM if self.defaults_to_own_stream else LEGACY_STREAM)
+        if handle in (LEGACY_STREAM, _PER_THREAD_STREAM):
+            return self.context.legacy_stream if handle == LEGACY_STREAM else self.own_stream
         if handle not in self.context.streams:
             raise CudaError(Status.InvalidResourceHandle, f"{handle:#x} is not a stream")
         return self.context.streams[handle]
+
+    def stream_outside_capture(self, handle: int) -> Stream:
+        """For a call that CUDA could put in a graph, and ptxsim cannot."""
+        if (stream := self.stream(handle)).capture:
+            raise Error(f"ptxsim does not support {self.function} in a stream that is being captured")
+        return stream
+
+    def submit(self, stream: int, work: Work) -> None:
+        """Do it now, unless the stream is being captured."""
+        if capture := self.stream(stream).capture:
+            capture.nodes.append(work)
+        else:
+            work(self)
 
     def image(self, unit: Unit) -> Image:
         context = self.context
@@ -112,7 +157,11 @@ class Caller:
                     self.give(unit.managed[variable.name], "Q", buffer.base)
         return unit.image
 
-    def kernel(self, stub: int) -> tuple[Entry, Kernel]:
-        if not (entry := self.context.entries.get(stub)):
+    def kernel(self, stub: int) -> LoadedKernel:
+        context = self.context
+        if stub not in context.entries:
             raise CudaError(Status.InvalidDeviceFunction, f"{stub:#x} is not a kernel")
-        return entry, entry.decoded(self.context.device, self.image(entry.unit))
+        if stub not in context.kernels:
+            unit, name = context.entries[stub]
+            context.kernels[stub] = LoadedKernel(context.device, self.image(unit), name)
+        return context.kernels[stub]

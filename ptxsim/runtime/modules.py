@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ptxsim.device import Kernel
 from ptxsim.functional.decode import decode
@@ -42,29 +43,25 @@ class Unit:
         return SharingImage(tree, device.memory)
 
 
-@dataclass
-class Symbol:
-    """A variable, which the program names by the address of its shadow on the host."""
+class Symbol(NamedTuple):
+    """A kernel or a variable, which the program names by the address of its stub or shadow on the host."""
 
     unit: Unit
     name: str
 
 
-@dataclass
-class Entry(Symbol):
-    """A kernel, which the program names by the address of its stub."""
+class LoadedKernel:
+    """With the attributes that the program may set."""
 
-    kernel: Kernel | None = None
-    dynamic_shared_limit: int | None = None  # if the program has set one
-    carveout: int = -1
-
-    def decoded(self, device: Rig, image: Image) -> Kernel:
-        if not self.kernel:
-            with without_garbage_collection():
-                self.kernel = Kernel(device, decode(image, image.module.kernel(self.name), device.machine))
-        return self.kernel
-
-    def most_dynamic_shared(self, kernel: Kernel) -> int:
-        if self.dynamic_shared_limit is None:
-            return max(DEFAULT_SHARED_LIMIT - kernel._program.static_shared.size, 0)
-        return self.dynamic_shared_limit
+    def __init__(self, device: Rig, image: Image, name: str) -> None:
+        self.name = name
+        self.function = image.module.kernel(name)
+        with without_garbage_collection():
+            self.program = decode(image, self.function, device.machine)
+        self.launch = Kernel(device, self.program)
+        self.most_dynamic_shared = max(DEFAULT_SHARED_LIMIT - self.program.static_shared.size, 0)
+        self.carveout = -1
+        required = self.function.tuning.get("reqnctapercluster")
+        self.required_cluster = [*required, 1, 1][:3] if required else [0, 0, 0]
+        self.allows_large_clusters = False
+        self.cluster_policy = 0

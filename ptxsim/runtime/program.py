@@ -11,17 +11,16 @@ from subprocess import Popen
 
 from ptxsim.errors import Error
 from ptxsim.rig import Rig
-from ptxsim.runtime.calls import exports
+from ptxsim.runtime.calls import driver_exports, runtime_exports
 from ptxsim.runtime.context import Listener
 from ptxsim.runtime.server import Server
-from ptxsim.runtime.stand_in import VERSIONS, stand_in
+from ptxsim.runtime.stand_in import DRIVER, VERSIONS, stand_in
 from ptxsim.toolchain.binary import Binary, read_binary
 from ptxsim.toolchain.compilers import compiled, program_command
 from ptxsim.toolchain.fatbin import no_ptx, ptx_for
 
 _PR_SET_PDEATHSIG = 1
 _DRIVER_USERS = (
-    "libcuda.",
     "libcublas",
     "libcudnn",
     "libcufft",
@@ -48,7 +47,9 @@ def run_program(
             return f"/proc/{os.getpid()}/fd/{stack.enter_context(path.open('rb')).fileno()}"
 
         if program.endswith(".cu"):
-            with compiled(program_command(program, architecture), program) as output:
+            command = program_command(program, architecture)
+            command += [f"-L{stand_in(DRIVER, driver_exports(set())).parent}", "-lcuda"]
+            with compiled(command, program) as output:
                 executable = held(output)
         else:
             executable = os.path.abspath(
@@ -56,7 +57,9 @@ def run_program(
             )
         binary = read_binary(Path(executable))
         linked = _runtimes(program, binary, architecture)  # none, if a library or a child uses CUDA
-        preloads = [held(stand_in(soname, exports(binary.imports))) for soname in linked or VERSIONS]
+        preloads = [held(stand_in(soname, runtime_exports(binary.imports))) for soname in linked or VERSIONS]
+        imports = binary.imports if DRIVER in binary.libraries else set()
+        preloads.append(held(stand_in(DRIVER, driver_exports(imports))))
 
         server = stack.enter_context(closing(Server(Path(program).name, make_device, listener)))
         environment = os.environ | {

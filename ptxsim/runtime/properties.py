@@ -12,6 +12,7 @@ from ptxsim.runtime.status import CudaError, Status
 
 MAX_THREADS = 1024
 _ATTRIBUTES = range(1, 148)
+_TENSOR_MAPS = 127  # an attribute that only the driver names
 _STRUCT_BYTES = {12: 1032, 13: 1008}
 _CHANNEL_BITS = 128
 
@@ -52,11 +53,17 @@ _FIELDS: dict[str, tuple[str, int, int | None, int | None]] = {
     "reservedSharedMemPerBlock": ("Q", 720, 696, 111),
     "hostRegisterSupported": ("i", 728, 704, 99),
     "memoryPoolsSupported": ("i", 744, 720, 115),
+    "clusterLaunch": ("i", 772, 748, 120),
 }
 
 
 def most_shared(settings: Mapping[str, Any]) -> int:
     return int(settings["sm.shared"] - settings["sm.shared_reserved"])
+
+
+def has_clusters(machine: Machine) -> bool:
+    """And tensor maps, which came with them."""
+    return machine.architecture >= 90
 
 
 def _values(machine: Machine) -> dict[str, tuple[Any, ...]]:
@@ -88,6 +95,7 @@ def _values(machine: Machine) -> dict[str, tuple[Any, ...]]:
         "sharedMemPerBlockOptin": most_shared(settings),
         "maxBlocksPerMultiProcessor": settings["sm.max_blocks"],
         "reservedSharedMemPerBlock": settings["sm.shared_reserved"],
+        "clusterLaunch": has_clusters(machine),
     }
     values = dict.fromkeys(_FIELDS, True) | values  # the other fields are features that ptxsim has
     return {name: value if isinstance(value, tuple) else (value,) for name, value in values.items()}
@@ -105,6 +113,8 @@ def packed_properties(machine: Machine, version: int) -> bytes:
 def attribute_of(machine: Machine, attribute: int) -> int:
     if attribute not in _ATTRIBUTES:
         raise CudaError(Status.InvalidValue, f"{attribute} is not a cudaDeviceAttr")
+    if attribute == _TENSOR_MAPS:
+        return has_clusters(machine)
     for name, values in _values(machine).items():
         first = _FIELDS[name][-1]
         if first and 0 <= attribute - first < len(values):

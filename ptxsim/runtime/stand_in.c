@@ -1,12 +1,14 @@
-// A stand-in for libcudart. Each function sends its name and raw arguments to ptxsim, then does
+// A stand-in for libcudart or libcuda. Each function sends its name and raw arguments to ptxsim, then does
 // as it is told until the result comes. channel.py is the other end.
 //
 // The build defines VERSION, and FUNCTIONS as FORWARD(cudaMalloc) FORWARD(cudaFree) and so on.
 
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -18,12 +20,12 @@
 #include <unistd.h>
 
 typedef uint64_t word;
-enum order { RETURN, READ, WRITE, LENGTH, ALLOCATE, MAP, UNMAP, PRINT, CALL, EXIT };
+enum order { RETURN, READ, WRITE, LENGTH, ALLOCATE, MAP, UNMAP, PRINT, CALL, LOOK_UP, EXIT };
 enum { NOT_PERMITTED = 800 };
 
 struct call {
     char name[96];
-    word version, process, arguments[8];
+    word version, process, arguments[12];
 };
 
 static __thread int channel = -1;  // each thread has its own
@@ -69,20 +71,35 @@ static void prepare(void) {
     pthread_atfork(NULL, NULL, hang_up);
 }
 
-static void dial(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, prepare);
-    pthread_setspecific(closer, &closer);
-
+static int connection(void) {
     struct sockaddr_un address = {AF_UNIX};
     const char *name = getenv("PTXSIM_SOCKET");
     strncpy(address.sun_path + 1, name ? name : "", sizeof address.sun_path - 2);
     socklen_t size = offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address.sun_path + 1);
-    channel = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (connect(channel, (struct sockaddr *)&address, size)) {
+    int line = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (connect(line, (struct sockaddr *)&address, size)) {
         perror("ptxsim: the program cannot reach `ptxsim exec`");
         _exit(2);
     }
+    return line;
+}
+
+// Nothing comes on this line but its end, which kills the process, however deep in a script it runs.
+static void end_with_ptxsim(void) {
+    static pid_t tied;
+    if (__atomic_exchange_n(&tied, getpid(), __ATOMIC_RELAXED) == getpid()) return;
+    int line = connection();
+    fcntl(line, F_SETOWN, getpid());
+    fcntl(line, F_SETSIG, SIGKILL);
+    fcntl(line, F_SETFL, O_ASYNC);
+}
+
+static void dial(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare);
+    pthread_setspecific(closer, &closer);
+    end_with_ptxsim();
+    channel = connection();
 }
 
 static word map(void *address, size_t size, int owner, int descriptor) {
@@ -117,18 +134,19 @@ static word forward(const char *name, struct call *call) {
         case UNMAP: munmap(order.address, order.a); break;
         case PRINT: fwrite(order.address, 1, order.a, stdout); fflush(stdout); free(order.address); answer(0); break;
         case CALL: ((void (*)(word, word, word))order.address)(order.a, order.b, order.c); answer(0); break;
+        case LOOK_UP: answer((word)dlsym(RTLD_DEFAULT, order.address)); break;
         case EXIT: fflush(NULL); _exit(order.a);
         }
     }
 }
 
 // Integers, pointers and dim3 travel in whole words, so one signature fits every supported function.
-// The aliases are the names that `--default-stream per-thread` uses.
-#define FORWARD(name)                                                                    \
-    word name(word a, word b, word c, word d, word e, word f, word g, word h) {          \
-        return forward(#name, &(struct call){.arguments = {a, b, c, d, e, f, g, h}});    \
-    }                                                                                    \
-    extern __typeof(name) name##_ptds __attribute__((alias(#name)));                     \
-    extern __typeof(name) name##_ptsz __attribute__((alias(#name)));
+#define DEFINE(name)                                                                            \
+    word name(word a, word b, word c, word d, word e, word f,                                   \
+              word g, word h, word i, word j, word k, word l) {                                 \
+        return forward(#name, &(struct call){.arguments = {a, b, c, d, e, f, g, h, i, j, k, l}}); \
+    }
+// The suffixes are those of `--default-stream per-thread`.
+#define FORWARD(name) DEFINE(name) DEFINE(name##_ptds) DEFINE(name##_ptsz)
 
 FUNCTIONS

@@ -1,4 +1,4 @@
-"""Builds the stand-in libcudart, once for each version and set of functions."""
+"""Builds the stand-ins for libcudart and libcuda, once for each version and set of functions."""
 
 import os
 import platform
@@ -11,23 +11,27 @@ from ptxsim.errors import Error
 from ptxsim.toolchain.compilers import compiled
 
 VERSIONS = {"libcudart.so.12": 12, "libcudart.so.13": 13}
+DRIVER = "libcuda.so.1"
 _SOURCE = Path(__file__).with_suffix(".c")
 
 
 def stand_in(soname: str, functions: Iterable[str]) -> Path:
+    """It lies in a folder of its own, under the name that a linker looks for."""
     flags = [
-        *("-shared", "-fPIC", "-pthread"),
-        f"-Wl,-soname,{soname},--default-symver",  # programs ask for the soname as each symbol's version
-        f"-DVERSION={VERSIONS[soname]}",
+        *("-shared", "-fPIC", "-pthread", str(_SOURCE), "-ldl"),
+        # Programs ask for the runtime's soname as each symbol's version.
+        f"-Wl,-soname,{soname}" + ",--default-symver" * (soname in VERSIONS),
+        f"-DVERSION={VERSIONS.get(soname, max(VERSIONS.values()))}",
         "-DFUNCTIONS=" + " ".join(f"FORWARD({name})" for name in sorted(functions)),
     ]
     digest = sha256(repr((flags, platform.machine(), _SOURCE.read_bytes())).encode()).hexdigest()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ptxsim")
-    library = cache / f"{digest[:16]}-{soname}"
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ptxsim").absolute()
+    library = cache / digest[:16] / Path(soname).stem
     try:
         if not library.exists():
             cache.mkdir(parents=True, exist_ok=True)
-            with compiled([_c_compiler(), *flags, str(_SOURCE)], "the stand-in libcudart", cache) as output:
+            with compiled([_c_compiler(), *flags], f"the stand-in {library.stem}", cache) as output:
+                library.parent.mkdir(exist_ok=True)
                 output.replace(library)
     except OSError as error:
         raise Error(f"{cache}: {error.strerror}; set XDG_CACHE_HOME to a folder with room") from None

@@ -25,6 +25,7 @@ class Status(IntEnum):
     InvalidDevice = 101
     NoKernelImageForDevice = 209
     InvalidResourceHandle = 400
+    IllegalState = 401
     NotReady = 600
     IllegalAddress = 700
     LaunchOutOfResources = 701
@@ -37,6 +38,12 @@ class Status(IntEnum):
     CooperativeLaunchTooLarge = 720
     NotPermitted = 800
     NotSupported = 801
+    StreamCaptureUnsupported = 900
+    StreamCaptureInvalidated = 901
+    StreamCaptureMerge = 902
+    StreamCaptureUnmatched = 903
+    CapturedEvent = 907
+    InvalidClusterSize = 912
     Unknown = 999
 
     @property
@@ -44,9 +51,17 @@ class Status(IntEnum):
         return f"cudaError{self.name}" if self else "cudaSuccess"
 
     @property
+    def driver_name(self) -> str:
+        name = _DRIVER_NAMES.get(self, self._spelled_out.replace(" ", "_").upper())
+        return f"CUDA_ERROR_{name}" if self else "CUDA_SUCCESS"
+
+    @property
     def description(self) -> str:
-        spelled_out = "".join(f" {c.lower()}" if c.isupper() else c for c in self.name).strip()
-        return _DESCRIPTIONS.get(self, spelled_out)
+        return _DESCRIPTIONS.get(self, self._spelled_out)
+
+    @property
+    def _spelled_out(self) -> str:
+        return "".join(f" {c.lower()}" if c.isupper() else c for c in self.name).strip()
 
 
 # Those that programs' users know by sight, and that differ from the name.
@@ -63,6 +78,12 @@ _DESCRIPTIONS = {
     Status.Assert: "device-side assert triggered",
     Status.LaunchFailure: "unspecified launch failure",
     Status.CooperativeLaunchTooLarge: "too many blocks in cooperative launch",
+}
+_DRIVER_NAMES = {
+    Status.MemoryAllocation: "OUT_OF_MEMORY",
+    Status.InitializationError: "NOT_INITIALIZED",
+    Status.InvalidResourceHandle: "INVALID_HANDLE",
+    Status.LaunchFailure: "LAUNCH_FAILED",
 }
 _FAULTS = {
     "out-of-bounds": Status.IllegalAddress,

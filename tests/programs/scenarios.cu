@@ -19,6 +19,7 @@ __global__ void add(int* values, int amount) { values[threadIdx.x] += amount; }
 __global__ void bump() { atomicAdd(&counter, 1); }
 __global__ void weigh() { atomicAdd(&total, weights[threadIdx.x]); }
 __global__ void greet(char letter, Pair pair) { printf("device %c %d %.1f\n", letter, pair.small, pair.large); }
+__global__ void allocate(void** block, size_t size) { *block = malloc(size); }
 __global__ void misalign(char* bytes) { *(int*)(bytes + 1) = 1; }
 __global__ void count_to(volatile int* count, int end) { while (++*count < end) {} }
 __global__ void count_for_long(volatile long long* count) { while (++*count) {} }
@@ -86,6 +87,23 @@ void concurrency() {
     CHECK(values[0] == 1000 && values[1023] == -1);
 }
 
+// A host thread counts in the word beside the one that a kernel counts in.
+void neighbours() {
+    volatile int *values = managed(32), is_done = 0;
+    std::thread host([&] {
+        for (int count = 1; !is_done; values[1] = ++count) {
+            usleep(1000);
+            CHECK(values[1] == count);
+        }
+    });
+    count_to<<<1, 1>>>(values, 1000);
+    OK(cudaDeviceSynchronize());
+    usleep(20000);
+    is_done = 1;
+    host.join();
+    CHECK(values[0] == 1000);
+}
+
 void copies() {
     char *pitched, rows[2][4] = {"abc", "def"}, back[2][4] = {};
     size_t pitch;
@@ -126,7 +144,7 @@ void queries() {
     int value, *out = managed(1);
     OK(cudaGetDeviceProperties(&device, 0));
     CHECK(device.major == 9 && device.multiProcessorCount == 132 && device.maxGridSize[2] == 65535);
-    CHECK(device.sharedMemPerBlockOptin == 227 << 10 && device.cooperativeLaunch && !device.clusterLaunch);
+    CHECK(device.sharedMemPerBlockOptin == 227 << 10 && device.cooperativeLaunch && device.clusterLaunch);
     OK(cudaDeviceGetAttribute(&value, cudaDevAttrMaxBlockDimZ, 0));
     CHECK(value == 64);
 
@@ -177,6 +195,57 @@ void cooperation() {
     CHECK(cudaLaunchCooperativeKernel((void*)rotate, 100000, 32, arguments) == cudaErrorCooperativeLaunchTooLarge);
 }
 
+void heap() {
+    size_t size;
+    void** blocks = (void**)managed<long long>(2);
+    OK(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 64 << 20));
+    OK(cudaDeviceGetLimit(&size, cudaLimitMallocHeapSize));
+    for (int i = 0; i < 2; i++) allocate<<<1, 1>>>(blocks + i, 40 << 20);
+    OK(cudaDeviceSynchronize());
+    CHECK(size == 64 << 20 && blocks[0] && !blocks[1]);
+    CHECK(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 1 << 20) == cudaErrorInvalidValue);
+    OK(cudaDeviceReset());
+    OK(cudaDeviceGetLimit(&size, cudaLimitMallocHeapSize));
+    CHECK(size == 8 << 20 && cudaDeviceSetLimit(cudaLimitMallocHeapSize, 1ull << 50) == cudaErrorMemoryAllocation);
+}
+
+// Captures `first`, which may be a thread's default stream, with a fork to another stream and back.
+void graphs(cudaStream_t first, cudaStream_t same) {
+    cudaStream_t second;
+    cudaEvent_t event;
+    cudaGraph_t graph;
+    cudaGraphExec_t executable;
+    cudaStreamCaptureStatus status;
+    int *values = managed(2), amount = 10, seen = -1;
+    OK(cudaStreamCreate(&second));
+    OK(cudaEventCreate(&event));
+
+    OK(cudaStreamBeginCapture(first, cudaStreamCaptureModeGlobal));
+    add<<<1, 1, 0, same>>>(values, amount);
+    amount = 1000;
+    OK(cudaEventRecord(event, first));
+    OK(cudaStreamWaitEvent(second, event));
+    OK(cudaMemcpyAsync(&seen, values, 4, cudaMemcpyDefault, second));
+    OK(cudaMemset2DAsync(values + 1, 4, 0xFF, 4, 1, second));
+    OK(cudaLaunchHostFunc(second, [](void* seen) { ++*(int*)seen; }, &seen));
+    OK(cudaEventRecord(event, second));
+    OK(cudaStreamWaitEvent(first, event));
+    OK(cudaStreamEndCapture(first, &graph));
+    OK(cudaStreamIsCapturing(second, &status));
+    CHECK(values[0] == 0 && values[1] == 1 && seen == -1 && status == cudaStreamCaptureStatusNone);
+
+    OK(cudaGraphInstantiate(&executable, graph));
+    OK(cudaGraphDestroy(graph));
+    for (int i = 0; i < 3; i++) OK(cudaGraphLaunch(executable, second));
+    OK(cudaStreamSynchronize(second));
+    CHECK(values[0] == 30 && values[1] == -1 && seen == 31);
+
+    CHECK(cudaStreamBeginCapture(cudaStreamLegacy, cudaStreamCaptureModeGlobal) == cudaErrorStreamCaptureUnsupported);
+    OK(cudaStreamBeginCapture(first, cudaStreamCaptureModeGlobal));
+    CHECK(cudaStreamSynchronize(first) == cudaErrorStreamCaptureUnsupported);
+    CHECK(cudaStreamEndCapture(first, &graph) == cudaErrorStreamCaptureInvalidated && !graph);
+}
+
 void printing() {
     puts("before");
     greet<<<1, 1>>>('a', {7, 2.5});
@@ -190,11 +259,15 @@ int main(int count, char** arguments) {
     auto is = [&](const char* name) { return !strcmp(arguments[1], name); };
     if (is("sharing")) sharing();
     if (is("concurrency")) concurrency();
+    if (is("neighbours")) neighbours();
     if (is("copies")) copies();
     if (is("errors")) errors();
     if (is("queries")) queries();
     if (is("streams")) streams();
     if (is("cooperation")) cooperation();
+    if (is("heap")) heap();
+    if (cudaStream_t stream; is("graphs") && !cudaStreamCreate(&stream)) graphs(stream, stream);
+    if (is("graphs")) graphs(cudaStreamPerThread, nullptr);
     if (is("printing")) printing();
     if (is("race")) race<<<1, 128>>>(managed(256));
     if (is("overrun")) add<<<1, 17>>>(managed(16), 1);
@@ -216,6 +289,11 @@ int main(int count, char** arguments) {
         puts("after");
     }
     if (is("crash")) raise(SIGSEGV);
+    if (is("asleep")) {
+        printf("%d\n", getpid());
+        fflush(stdout);
+        pause();
+    }
     if (is("endless")) {
         printf("%d\n", getpid());
         fflush(stdout);

@@ -1,5 +1,7 @@
-"""The functions of the CUDA runtime, a file for each family. Importing them declares them."""
+"""The functions of the CUDA runtime, a file for each family. Importing this declares them all."""
 
-from ptxsim.runtime.api import copies, devices, errors, launches, memory, registration, streams
+from importlib import import_module
+from pkgutil import iter_modules
 
-__all__ = ["copies", "devices", "errors", "launches", "memory", "registration", "streams"]
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

@@ -20,7 +20,7 @@ def _span(caller: Caller, address: int, size: int, must_be_on_device: bool) -> A
     return span
 
 
-@api("cudaMemcpy")
+@api("cudaMemcpy", has_async_form=True)
 def copy(caller: Caller, target: int, source: int, size: int, direction: Int) -> None:
     caller.synchronise()
     if direction not in _ANY:
@@ -37,12 +37,6 @@ def copy(caller: Caller, target: int, source: int, size: int, direction: Int) ->
         place[:] = data
 
 
-@api("cudaMemcpyAsync")
-def copy_async(caller: Caller, target: int, source: int, size: int, direction: Int, stream: int) -> None:
-    caller.stream(stream)
-    copy(caller, target, source, size, direction)
-
-
 def _rows(start: int, pitch: int, width: int, height: int) -> list[int]:
     if width > pitch:
         raise CudaError(
@@ -53,7 +47,7 @@ def _rows(start: int, pitch: int, width: int, height: int) -> list[int]:
     return list(range(start, start + pitch * height, pitch)) if width else []
 
 
-@api("cudaMemcpy2D", "cudaMemcpy2DAsync")
+@api("cudaMemcpy2D", has_async_form=True)
 def copy_2d(
     caller: Caller,
     target: int,
@@ -69,19 +63,13 @@ def copy_2d(
         copy(caller, target_row, source_row, width, direction)
 
 
-@api("cudaMemset")
+@api("cudaMemset", has_async_form=True)
 def fill(caller: Caller, target: int, value: Int, size: int) -> None:
     if size and (place := _span(caller, target, size, must_be_on_device=True)) is not None:
         place[:] = value & 0xFF
 
 
-@api("cudaMemsetAsync")
-def fill_async(caller: Caller, target: int, value: Int, size: int, stream: int) -> None:
-    caller.stream(stream)
-    fill(caller, target, value, size)
-
-
-@api("cudaMemset2D", "cudaMemset2DAsync")
+@api("cudaMemset2D", has_async_form=True)
 def fill_2d(caller: Caller, target: int, pitch: int, value: Int, width: int, height: int) -> None:
     for row in _rows(target, pitch, width, height):
         fill(caller, row, value, width)
@@ -107,12 +95,12 @@ def _within_variable(caller: Caller, shadow: int, size: int, offset: int) -> int
     return address + offset
 
 
-@api("cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync")
+@api("cudaMemcpyToSymbol", has_async_form=True)
 def copy_to_symbol(caller: Caller, symbol: int, source: int, size: int, offset: int, direction: Int) -> None:
     copy(caller, _within_variable(caller, symbol, size, offset), source, size, direction)
 
 
-@api("cudaMemcpyFromSymbol", "cudaMemcpyFromSymbolAsync")
+@api("cudaMemcpyFromSymbol", has_async_form=True)
 def copy_from_symbol(
     caller: Caller, target: int, symbol: int, size: int, offset: int, direction: Int
 ) -> None:

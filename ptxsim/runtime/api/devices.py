@@ -1,17 +1,17 @@
 """The one device: choosing it, asking about it and resetting it."""
 
 from ptxsim.errors import Error
-from ptxsim.functional.heap import HEAP_BYTES
+from ptxsim.functional.heap import Heap
 from ptxsim.functional.stack import MAX_LOCAL_BYTES
 from ptxsim.runtime.calls import Int, api
-from ptxsim.runtime.context import Caller
+from ptxsim.runtime.context import Caller, Context
 from ptxsim.runtime.properties import attribute_of, packed_properties
 from ptxsim.runtime.status import CudaError, Status
 
 _RELEASES = {12: 12090, 13: 13000}
 
-# By cudaLimit: the stack, printf's buffer and the heap. ptxsim cannot raise them.
-_LIMITS = {0: MAX_LOCAL_BYTES, 1: 1 << 40, 2: HEAP_BYTES}
+_HEAP = 2  # of cudaLimit
+_LIMITS = {0: MAX_LOCAL_BYTES, 1: 1 << 40}  # the stack and printf's buffer, which ptxsim cannot raise
 
 
 def check_device(device: int) -> None:
@@ -19,7 +19,7 @@ def check_device(device: int) -> None:
         raise CudaError(Status.InvalidDevice, f"there is one device, so no device {device}")
 
 
-@api("cudaGetDeviceCount", survives_faults=True)
+@api("cudaGetDeviceCount", "cuDeviceGetCount", survives_faults=True)
 def device_count(caller: Caller, result: int) -> None:
     caller.give(result, "i", 1)
 
@@ -44,7 +44,7 @@ def get_flags(caller: Caller, result: int) -> None:
     caller.give(result, "i", caller.context.flags)
 
 
-@api("cudaRuntimeGetVersion", "cudaDriverGetVersion", survives_faults=True)
+@api("cudaRuntimeGetVersion", "cudaDriverGetVersion", "cuDriverGetVersion", survives_faults=True)
 def version(caller: Caller, result: int) -> None:
     caller.give(result, "i", _RELEASES[caller.version])
 
@@ -56,7 +56,7 @@ def properties(caller: Caller, result: int, device: Int) -> None:
     caller.give(result, f"{len(data)}s", data)
 
 
-@api("cudaDeviceGetAttribute", survives_faults=True)
+@api("cudaDeviceGetAttribute", "cuDeviceGetAttribute", survives_faults=True)
 def attribute(caller: Caller, result: int, number: Int, device: Int) -> None:
     check_device(device)
     caller.give(result, "i", attribute_of(caller.context.device.machine, number))
@@ -76,12 +76,24 @@ def _limit(caller: Caller, limit: int) -> int:
 
 @api("cudaDeviceGetLimit")
 def get_limit(caller: Caller, result: int, limit: Int) -> None:
-    caller.give(result, "Q", _limit(caller, limit))
+    caller.give(result, "Q", caller.context.heap_bytes if limit == _HEAP else _limit(caller, limit))
+
+
+def _resize_heap(context: Context, size: int) -> None:
+    if Heap.is_in_use(context.device.memory):
+        raise CudaError(Status.InvalidValue, "the heap's size cannot change once a kernel has used it")
+    try:
+        Heap.replace(context.device.memory, size)
+    except Error as error:
+        raise CudaError(Status.MemoryAllocation, error) from None
+    context.heap_bytes = size
 
 
 @api("cudaDeviceSetLimit")
 def set_limit(caller: Caller, limit: Int, value: int) -> None:
-    if value > (most := _limit(caller, limit)):
+    if limit == _HEAP:
+        _resize_heap(caller.context, value)
+    elif value > (most := _limit(caller, limit)):
         raise Error(f"cudaDeviceSetLimit cannot raise limit {limit} to {value:,}: ptxsim has {most:,} bytes")
 
 
@@ -107,6 +119,7 @@ def reset(caller: Caller) -> None:
             if buffer.name in unit.managed:
                 context.allocations.unshare(caller.channel, buffer)
     context.reset()
+    Heap.discard(context.device.memory)
     for unit in in_use:  # the host will not ask for their variables again
         caller.image(unit)
     caller.last_error = Status.Success

@@ -4,7 +4,7 @@ from ptxsim.runtime.calls import Int, api
 from ptxsim.runtime.context import Caller
 from ptxsim.runtime.status import Status
 
-_STATUSES = {status.value: status for status in Status}
+STATUSES = {status.value: status for status in Status}
 
 
 @api("cudaPeekAtLastError")
@@ -20,16 +20,9 @@ def get_last_error(caller: Caller) -> int:
 
 @api("cudaGetErrorName", survives_faults=True)
 def error_name(caller: Caller, code: Int) -> int:
-    return _text(caller, _STATUSES[code].c_name if code in _STATUSES else f"CUDA error {code}")
+    return caller.lasting_text(STATUSES[code].c_name if code in STATUSES else f"CUDA error {code}")
 
 
 @api("cudaGetErrorString", survives_faults=True)
 def error_string(caller: Caller, code: Int) -> int:
-    return _text(caller, _STATUSES[code].description if code in _STATUSES else f"CUDA error {code}")
-
-
-def _text(caller: Caller, text: str) -> int:
-    texts = caller.context.texts
-    if text not in texts:
-        texts[text] = caller.channel.place(text.encode() + b"\0")
-    return texts[text]
+    return caller.lasting_text(STATUSES[code].description if code in STATUSES else f"CUDA error {code}")

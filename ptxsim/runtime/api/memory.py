@@ -26,7 +26,7 @@ def malloc(caller: Caller, result: int, size: int) -> None:
 
 @api("cudaMallocAsync")
 def malloc_async(caller: Caller, result: int, size: int, stream: int) -> None:
-    caller.stream(stream)
+    caller.stream_outside_capture(stream)
     malloc(caller, result, size)
 
 
@@ -72,7 +72,7 @@ def free(caller: Caller, address: int) -> None:
 
 @api("cudaFreeAsync")
 def free_async(caller: Caller, address: int, stream: int) -> None:
-    caller.stream(stream)
+    caller.stream_outside_capture(stream)
     free(caller, address)
 
 

@@ -2,7 +2,7 @@
 
 from ptxsim.runtime.calls import api
 from ptxsim.runtime.context import Caller
-from ptxsim.runtime.modules import Entry, Symbol, Unit
+from ptxsim.runtime.modules import Symbol, Unit
 from ptxsim.toolchain.fatbin import HEADER
 
 
@@ -22,7 +22,7 @@ def end_unit(caller: Caller) -> None:
 
 @api("__cudaRegisterFunction", survives_faults=True)
 def register_kernel(caller: Caller, unit: int, stub: int, _device_function: int, name: int) -> None:
-    caller.context.entries[stub] = Entry(caller.context.units[unit], caller.channel.read_text(name))
+    caller.context.entries[stub] = Symbol(caller.context.units[unit], caller.channel.read_text(name))
 
 
 @api("__cudaRegisterVar", survives_faults=True)

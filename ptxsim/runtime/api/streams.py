@@ -1,7 +1,7 @@
 """Streams and events. Work is done as it is submitted, which is an order that every stream allows."""
 
 from ptxsim.runtime.calls import Int, api
-from ptxsim.runtime.context import Caller, Event, Stream
+from ptxsim.runtime.context import LEGACY_STREAM, Caller, Event, Stream
 from ptxsim.runtime.status import CudaError, Status
 
 _DISABLE_TIMING = 2
@@ -27,14 +27,15 @@ def create_stream_with_priority(caller: Caller, result: int, flags: Int, priorit
 
 @api("cudaStreamDestroy")
 def destroy_stream(caller: Caller, stream: int) -> None:
-    if caller.stream(stream).is_default:
+    caller.stream(stream)
+    if not caller.context.streams.pop(stream, None):
         raise CudaError(Status.InvalidResourceHandle, "a default stream cannot be destroyed")
-    del caller.context.streams[stream]
 
 
 @api("cudaStreamSynchronize", "cudaStreamQuery")
 def synchronise_stream(caller: Caller, stream: int) -> None:
-    caller.stream(stream)
+    if capture := caller.stream(stream).capture:
+        raise capture.spoil(Status.StreamCaptureUnsupported, "the stream is being captured")
     caller.synchronise()
 
 
@@ -55,9 +56,8 @@ def priority_range(caller: Caller, least: int, greatest: int) -> None:
             caller.give(result, "i", priority)
 
 
-@api("cudaStreamIsCapturing", "cudaStreamGetDevice")
-def zero_of_stream(caller: Caller, stream: int, result: int) -> None:
-    """No stream is being captured, and each is on device 0."""
+@api("cudaStreamGetDevice")
+def stream_device(caller: Caller, stream: int, result: int) -> None:
     caller.stream(stream)
     caller.give(result, "i", 0)
 
@@ -70,8 +70,11 @@ def add_callback(caller: Caller, stream: int, function: int, data: int) -> None:
 
 @api("cudaLaunchHostFunc")
 def launch_host_function(caller: Caller, stream: int, function: int, data: int) -> None:
-    synchronise_stream(caller, stream)
-    caller.channel.call_back(function, data)
+    def call(runner: Caller) -> None:
+        runner.synchronise()
+        runner.channel.call_back(function, data)
+
+    caller.submit(stream, call)
 
 
 def _event(caller: Caller, handle: int) -> Event:
@@ -98,22 +101,39 @@ def destroy_event(caller: Caller, event: int) -> None:
     del caller.context.events[event]
 
 
-@api("cudaEventRecord", "cudaEventRecordWithFlags")
-def record_event(caller: Caller, event: int, stream: int) -> None:
-    caller.stream(stream)
-    _event(caller, event).nanoseconds = caller.context.nanoseconds
+@api("cudaEventRecord")
+def record_event(caller: Caller, handle: int, stream: int) -> None:
+    event = _event(caller, handle)
+    event.capture = caller.stream(stream).capture
+    event.nanoseconds = None if event.capture else caller.context.nanoseconds
+
+
+@api("cudaEventRecordWithFlags")
+def record_event_with_flags(caller: Caller, event: int, stream: int, is_external: Int) -> None:
+    """An external event is a node of the graph."""
+    if is_external:
+        _event(caller, event)
+        caller.submit(stream, lambda runner: record_event(runner, event, LEGACY_STREAM))
+    else:
+        record_event(caller, event, stream)
 
 
 @api("cudaEventSynchronize", "cudaEventQuery")
 def synchronise_event(caller: Caller, event: int) -> None:
-    _event(caller, event)
+    if (capture := _event(caller, event).capture) and capture.streams:
+        raise capture.spoil(Status.CapturedEvent, "the event is being captured")
     caller.synchronise()
 
 
 @api("cudaStreamWaitEvent")
-def wait_for_event(caller: Caller, stream: int, event: int) -> None:
-    caller.stream(stream)
-    _event(caller, event)
+def wait_for_event(caller: Caller, handle: int, event: int) -> None:
+    """A stream that waits for a captured event joins the capture."""
+    stream, capture = caller.stream(handle), _event(caller, event).capture
+    if capture and capture.streams and stream.capture is not capture:
+        if stream.capture or stream is caller.context.legacy_stream:
+            raise capture.spoil(Status.StreamCaptureMerge, "that stream cannot join the event's capture")
+        stream.capture = capture
+        capture.streams.append(stream)
 
 
 @api("cudaEventElapsedTime", "cudaEventElapsedTime_v2")
