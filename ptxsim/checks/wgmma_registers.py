@@ -148,10 +148,10 @@ class _Walk:
 
 
 class WgmmaRegisters(Observer):
-    def __init__(self, launch: Launch, is_thorough: bool = True) -> None:
+    def __init__(self, launch: Launch) -> None:
         self._launch = launch
         ops = [op for block in launch.program.blocks for op in block.ops]
-        multiplies = [op for op in ops if is_thorough and isinstance(op, Multiply)]
+        multiplies = [op for op in ops if isinstance(op, Multiply)]
         self._operands = {r for op in multiplies for r in (*op.writes, *(op.a.registers if op.a else ()))}
         self._most_commits = max((op.spared for op in ops if isinstance(op, WaitGroup)), default=0) + 1
         self._states = [_State()]
