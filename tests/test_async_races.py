@@ -101,6 +101,13 @@ def test_what_is_missing_is_named(mode, name):
     assert any(words in message for message in races), races
 
 
+def test_a_warp_that_an_arrival_wakes_acquires(mode):
+    body = f"""setp.eq.u32 %p0, %t, 32; @%p0 bra READER;
+        nanosleep.u32 500; @%first st.shared.u32 [tile], 1; {expect(0)} ret;
+        READER: {wait()} ld.shared.u32 %r0, [tile];"""
+    run_clean(body, {}, block=33, mode=mode)
+
+
 def test_a_test_that_fails_orders_nothing():
     body = f"{LOAD} {SYNC} mbarrier.test_wait.parity.shared.b64 %p0, [full], 0;\n{READ}\n{wait()}"
     (finding,) = run(body, arrays()).findings

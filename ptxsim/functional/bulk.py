@@ -49,7 +49,7 @@ class CopyUnit:
     # These only take time.
 
     def when_woken(self, tell: Callable[[int], None]) -> None:
-        """Report each row of the latest `test` that suspends, when it goes on."""
+        """Report each row of the latest `test` that suspends, when the end of its phase wakes it."""
 
     def group(self, batch: Batch, op: BulkGroup, active: Array | None) -> None:
         pass

@@ -293,11 +293,11 @@ class RaceDetector(Observer):
         masks, values = batch.masks(piece.active).tolist(), cast(Array, piece.values)
         states, indices = batch.wave.shared.words(U64.dtype), spread(access.indices(), batch.size)
 
-        def test(row: int) -> None:
+        def test(row: int, is_woken: bool = False) -> None:
             for (address, index, parity), lanes in _alike(
                 masks[row], piece.offsets[row], indices[row], values[row]
             ).items():
-                if int(states[index]) >> PHASE_BIT & 1 != parity:
+                if is_woken or int(states[index]) >> PHASE_BIT & 1 != parity:
                     self._async.pass_phase(warps[row], lanes, address, parity, op.ordering)
 
         def follow(row: int, step: int) -> None:
@@ -317,7 +317,7 @@ class RaceDetector(Observer):
             return None
 
         if isinstance(op, PhaseTest):
-            batch.wave.port.copy_unit.when_woken(test)
+            batch.wave.port.copy_unit.when_woken(partial(test, is_woken=True))
         return follow
 
     def _forget_finished_blocks(self, memory: Buffer | str, history: History, current: Wave) -> None:

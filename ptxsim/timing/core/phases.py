@@ -69,6 +69,8 @@ class Mbarriers(Event):
         if state >> PHASE_BIT != parity and offset in self._sleepers:
             for sleeper in self._sleepers.pop(offset):
                 sleeper.wake(seen_at)
+                if sleeper.test.on_wake is not None:  # once observers have heard of this update
+                    self._calendar.add(self._calendar.now, sleeper)
         return found
 
 
@@ -168,9 +170,9 @@ class Test(PhaseEffect):
         self.deliver(flight, row, b"".join([self.barriers.word(self.offsets[i]) for i in indices]))
 
 
-class Sleeper:
+class Sleeper(Event):
     def __init__(self, test: Test, flight: Flight, row: int, offset: int) -> None:
-        self._test = test
+        self.test = test
         self._flight = flight
         self._row = row
         self.offset = offset
@@ -180,12 +182,15 @@ class Sleeper:
         flight.unfinished += 1
         flight.warp.hold()
 
-    def wake(self, cycle: int) -> None:
-        flight, on_wake = self._flight, self._test.on_wake
-        self.is_asleep = False
-        self._test.read(flight, self._row)
+    def fire(self, now: int) -> None:
+        on_wake = self.test.on_wake
         if on_wake is not None:
             on_wake(self._row)
+
+    def wake(self, cycle: int) -> None:
+        flight = self._flight
+        self.is_asleep = False
+        self.test.read(flight, self._row)
         flight.served()
         flight.warp.release(cycle + 1)
         flight.finished(cycle + flight.warp.block.sm.shared_latency)
