@@ -14,6 +14,7 @@ from ptxsim.ptx.pointers import pointer_parameters
 from ptxsim.ptx.syntax import Function
 from ptxsim.report.terminal import print_info
 from ptxsim.rig import Rig, load_machine
+from ptxsim.timing.compiler import estimated_registers
 from ptxsim.toolchain.loading import find_kernels, load_modules
 from ptxsim.toolchain.names import demangled
 
@@ -55,7 +56,7 @@ def _summary(image: Image, kernel: Function, machine: Machine) -> dict[str, Any]
             for p in kernel.parameters
         ],
         "directives": kernel.tuning,
-        "registers": None if problems else program.estimated_registers,
+        "registers": None if problems else estimated_registers(program),
         "shared_bytes": program.static_shared.size,
         "dynamic_shared": program.uses_dynamic_shared,
         "local_bytes": program.kernel.frame_size,

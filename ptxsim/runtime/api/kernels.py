@@ -12,6 +12,7 @@ from ptxsim.runtime.context import Caller
 from ptxsim.runtime.modules import LoadedKernel
 from ptxsim.runtime.properties import MAX_THREADS, has_clusters, most_shared
 from ptxsim.runtime.status import CudaError, Status
+from ptxsim.timing.compiler import estimated_registers
 
 _MAX_DYNAMIC_SHARED, _CARVEOUT, _LARGE_CLUSTERS, _CLUSTER_POLICY = 8, 9, 14, 15  # of cudaFuncAttribute
 _CLUSTER_SIZES = range(11, 14)
@@ -118,7 +119,7 @@ def get_attributes(caller: Caller, result: int, stub: int) -> None:
     program = kernel.program
     sizes = program.static_shared.size, program.constants.size, program.kernel.frame_size
     versions = int(re.findall(r"\d+", program.module.target)[0]), program.machine.architecture
-    threads = _most_threads(kernel), program.estimated_registers
+    threads = _most_threads(kernel), estimated_registers(program)
     shared = kernel.most_dynamic_shared, kernel.carveout
     cluster = "explicitcluster" in kernel.function.tuning, *kernel.required_cluster
     policies = kernel.cluster_policy, kernel.allows_large_clusters
