@@ -47,6 +47,7 @@ class Double:
         self.is_initialised = self.has_context = False
         self.sticky = OK  # after a fault, every call gives its error
         self.memory, self.modules, self.functions, self.events, self.shared_limits = {}, {}, {}, {}, {}
+        self.largest_clusters = {}
         self.handles, self.seeds = count(1), count()
         self.milliseconds, self.polls, self.attributes = 0.0, 0, {}
 
@@ -129,6 +130,9 @@ class Double:
         return OK, real.CUfunction(handle)
 
     def cuFuncSetAttribute(self, hfunc, attrib, value):
+        if attrib == real.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED:
+            self.largest_clusters[int(hfunc)] = 16 if value else 8
+            return (OK,)
         assert attrib == real.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         if value > 227 << 10:
             return (RESULT.CUDA_ERROR_INVALID_VALUE,)
@@ -152,6 +156,8 @@ class Double:
         cluster = None
         if attribute := self.attributes.get("CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION"):
             cluster = tuple(getattr(attribute.value.clusterDim, axis) for axis in "xyz")
+            if np.prod(cluster) > self.largest_clusters.get(int(f), 8):
+                return (RESULT.CUDA_ERROR_INVALID_CLUSTER_SIZE,)
         self.device._variation = type(self.device._variation)(next(self.seeds), False, None)
         try:
             report = module.get_function(name)(grid, block, arguments, config.sharedMemBytes, cluster)

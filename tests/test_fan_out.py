@@ -33,7 +33,9 @@ class Cluster:
 
     def __init__(self, stack, folder):
         self.stack, self.folder = stack, folder
-        self.scheduler = self._start("scheduler", "--port=0")
+        self.scheduler = self._start(
+            "scheduler", "--port=0", DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES="1"
+        )
         described = folder / "scheduler.json"
         wait_until(lambda: described.exists() and described.read_text().rstrip().endswith("}"))
         self.address = json.loads(described.read_text())["address"]
@@ -139,6 +141,20 @@ def test_a_cluster_gives_the_same_results_and_survives_its_workers(cluster):
         table, _ = sweep.communicate(timeout=120)
     assert ptxsim(f"{LONG_SWEEP} --csv here.csv --jobs 2") == (sweep.returncode, table)
     assert Path("there.csv").read_text() == Path("here.csv").read_text()
+
+
+def test_on_a_cluster_a_task_that_kills_every_worker_costs_only_itself(cluster):
+    for _ in range(3):
+        cluster.add_worker()
+    deadly, *others = squares([-1], Workers(1, cluster.address)) + squares([2], Workers(1, cluster.address))
+    assert ("each worker that took this on was killed" in deadly, others) == (True, [4])
+
+
+@pytest.mark.parametrize("address", ["frob://x", "tcp://127.0.0.1:port", "inproc://x"])
+def test_a_malformed_address(address):
+    pytest.importorskip("distributed")
+    with pytest.raises(Error, match="cannot reach a Dask scheduler"):
+        squares([1], Workers(1, address))
 
 
 def test_a_worker_with_another_version_and_a_lost_scheduler_are_named(cluster, tmp_path):

@@ -94,14 +94,14 @@ def test_large_shared_memory_clusters_and_grid_barriers_are_asked_for():
     assert double.attributes["CU_LAUNCH_ATTRIBUTE_COOPERATIVE"].value.cooperative == 1
 
 
-@pytest.mark.parametrize(("option", "directive"), [("--cluster 2", ""), ("", ".reqnctapercluster 2")])
+@pytest.mark.parametrize(("option", "directive"), [("--cluster 16", ""), ("", ".reqnctapercluster 16")])
 def test_a_cluster_is_recorded_and_replayed(option, directive):
     source = kernel_source("mov.u32 %r0, %cluster_nctarank; st.global.u32 [%x], %r0;", ["x"])
     Path("k.ptx").write_text(source.replace("{", f"{directive} {{", 1))
-    assert record(f"k.ptx --grid 2 --block 1 --arg x=u32:5 {option}").exit_code == 0
-    assert read_capture(Path("k.ptxcap")).outcomes[0].changed["x"][0] == 2
+    assert record(f"k.ptx --grid 16 --block 1 --arg x=u32:5 {option}").exit_code == 0
+    assert read_capture(Path("k.ptxcap")).outcomes[0].changed["x"][0] == 16
     assert CliRunner().invoke(main, ["compare", "k.ptxcap"]).exit_code == 0
-    assert "= 2" in CliRunner().invoke(main, f"run k.ptx --grid 2 --block 1 --arg u32:5 {option}").stdout
+    assert "= 16" in CliRunner().invoke(main, f"run k.ptx --grid 16 --block 1 --arg u32:5 {option}").stdout
 
 
 @pytest.mark.parametrize("line", ["tcgen05.fence::before_thread_sync;", ".syntax_of_the_future <7>;"])

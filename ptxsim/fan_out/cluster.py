@@ -14,6 +14,7 @@ from time import monotonic
 from typing import Any
 
 from distributed import Client, KilledWorker
+from distributed.comm import get_address_host_port
 
 import ptxsim
 from ptxsim.errors import Error
@@ -32,8 +33,9 @@ def on_cluster(
         logging.getLogger(name).setLevel(logging.CRITICAL)  # it logs what it also raises
     warnings.filterwarnings("ignore", "Sending large graph")
     try:
+        get_address_host_port(address)  # a client with a malformed one hangs as it closes
         client = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, NotImplementedError) as error:
         raise Error(f"--scheduler {address}: cannot reach a Dask scheduler there ({error})") from None
     try:
         yield from _results(client, prepare, tasks)

@@ -16,6 +16,7 @@ from ptxsim.hardware.capture import MAX_BYTES, MAX_OUTCOMES, TIMEOUT, Capture, G
 
 _BINDINGS = "cuda.bindings.driver"
 _LOG_BYTES = 1 << 14
+_PORTABLE_CLUSTER = 8  # blocks; a kernel must ask for more
 _VARIABLE = re.compile(r"(?<![\w:])\.global\b")
 _GRID_BARRIER = re.compile(r"%envreg[12]\b")  # where a cooperative launch puts it
 
@@ -147,9 +148,14 @@ class Driver:
             raise Error(f"the driver refuses the PTX: {error}\n{complaints}".strip()) from None
         with self._released("cuModuleUnload", module):
             function = self._call("cuModuleGetFunction", module, job.kernel.encode())
-            if job.shared:
-                most = self._cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                self._call("cuFuncSetAttribute", function, most, job.shared)
+            is_large = prod(job.cluster) > _PORTABLE_CLUSTER or ".reqnctapercluster" in job.ptx
+            for name, value in (
+                ("MAX_DYNAMIC_SHARED_SIZE_BYTES", job.shared),
+                ("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", int(is_large)),
+            ):
+                if value:
+                    attribute = getattr(self._cuda.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+                    self._call("cuFuncSetAttribute", function, attribute, value)
             yield function
 
     def _config(self, job: Job) -> Any:

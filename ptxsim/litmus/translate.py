@@ -57,7 +57,6 @@ class Translation(NamedTuple):
     from its L1, and the nanoseconds that it then sleeps.
     """
 
-    path: str
     ptx: str
     ctas: tuple[int, ...]  # how many threads each has
     locations: tuple[tuple[Place, int], ...]  # with their first values; each has a line to itself
@@ -136,7 +135,7 @@ class _Kernel:
         ]
         locations = tuple((place, test.initial.get(place, 0)) for place in self._locations)
         sizes = tuple(map(len, self.ctas.values()))
-        return Translation(test.path, "\n".join(lines), sizes, locations, tuple(self.asked), test.condition)
+        return Translation("\n".join(lines), sizes, locations, tuple(self.asked), test.condition)
 
     def _stagger(self, thread: int) -> list[str]:
         """An extra weak load synchronises with nothing, so it allows no outcome that was forbidden."""
