@@ -8,12 +8,14 @@ from ptxsim.functional.memory_ops import Load, Store, Unpack
 from ptxsim.functional.operands import Constant, Derived, Sink, Source, Sources, Target, pack, unpack
 from ptxsim.functional.ops import WEAK, Compute, Op, Ordering, Origin
 from ptxsim.functional.site import Site
+from ptxsim.ptx.constants import integer
 from ptxsim.ptx.syntax import BadStatement, Operand, Vector
 from ptxsim.ptx.types import B64, Type
 
 SCOPES = "cta cluster gpu sys"
 PREFETCH_SIZES = "L2::64B L2::128B L2::256B"
-_L2_PRIORITIES = "L2::evict_last L2::evict_normal L2::evict_first L2::evict_unchanged"
+_KEEPING, _NOT_KEEPING = "L2::evict_last L2::evict_normal", "L2::evict_first L2::evict_unchanged"
+_L2_PRIORITIES = f"{_KEEPING} {_NOT_KEEPING}"
 _CHOICES: dict[str, Any] = {
     "type": "b8 b16 b32 b64 b128 u8 u16 u32 u64 s8 s16 s32 s64 f32 f64",
     "vector": "v2 v4 v8",
@@ -24,6 +26,7 @@ _CHOICES: dict[str, Any] = {
     "cost": "memory",
     "legal": lambda form: access_size(form) <= 16 and not (form.cop and form.priority),
 }
+_SHORT_VECTORS: dict[str, Any] = _CHOICES | {"vector": "v2 v4"}
 _COHERENT = f"global {SHARED}"
 _WRITABLE = f"{_COHERENT} local param param::func"
 _READABLE = f"{_WRITABLE} const param::entry"
@@ -101,7 +104,7 @@ def _origin(site: Site, space: str) -> Origin:
 )
 @lowering(f"ld.volatile{{.space}}{_LOAD}", space=f"{_COHERENT} local", **_CHOICES)
 @lowering("ld.mmio.relaxed.sys{.space}.type d, [a]", space="global", **_CHOICES)
-@lowering("ldu{.space}{.vector}.type d, [a]", space="global", **_CHOICES)
+@lowering("ldu{.space}{.vector}.type d, [a]", space="global", **_SHORT_VECTORS)
 def ld(site: Site, d: Operand, a: Operand, *_policy: Operand) -> Op:
     form = site.form
     space, address = site.address(a, form.space)
@@ -142,26 +145,28 @@ def st(site: Site, a: Operand, b: Operand, *_policy: Operand) -> Op:
 
 
 @lowering("prefetch{.space}.level [a]", space="global local", level="L1 L2", cost="move")
-@lowering("prefetch.space.priority [a]", space="global", priority=_L2_PRIORITIES, cost="move", since=80)
+@lowering("prefetch{.space}.priority [a]", space="global", priority=_KEEPING, cost="move", since=80)
 @lowering("prefetch{.space}.tensormap [a]", space="const param", cost="move", since=90)
 @lowering("prefetchu.L1 [a]", cost="move")
 @lowering("applypriority{.space}.L2::evict_normal [a], size", space="global", cost="move", since=80)
 @lowering("discard{.space}.L2 [a], size", space="global", cost="move", since=80)
-def hint(site: Site, a: Operand, *_size: Operand) -> Op:
+def hint(site: Site, a: Operand, size: Operand = 128) -> Op:
     """A GPU is free to ignore these, and this one does."""
+    if integer(size) != 128:
+        raise BadStatement("the size must be 128")
     return Compute(site.origin, lambda _: None, [site.address(a, site.form.space)[1]], Sink())
 
 
 @lowering(
     "createpolicy.range{.global}.first{.second}.b64 d, [a], size, total",
     first=_L2_PRIORITIES,
-    second=_L2_PRIORITIES,
+    second=_NOT_KEEPING,
     since=80,
 )
 @lowering(
     "createpolicy.fractional.first{.second}.b64 d, fraction?",
     first=_L2_PRIORITIES,
-    second=_L2_PRIORITIES,
+    second=_NOT_KEEPING,
     since=80,
 )
 @lowering("createpolicy.cvt.L2.b64 d, property", since=80)

@@ -22,6 +22,7 @@ _OPTIONS: dict[str, Any] = {
 }
 _ANYWHERE: dict[str, Any] = _OPTIONS | {"space": SHARED}
 _ARRIVALS: dict[str, Any] = {"kind": "arrive arrive_drop", "semantics": "release relaxed"}
+_NO_COMPLETE: dict[str, Any] = _ARRIVALS | _OPTIONS | {"semantics": "release", "scope": "cta"}
 
 
 def _since(form: Form) -> int:
@@ -47,10 +48,9 @@ def init(site: Site, a: Operand, count: Operand = 0) -> Op:
     "mbarrier.kind{.semantics}{.scope}{.space}.b64 state, [a], count?", since=_since, **_ARRIVALS, **_ANYWHERE
 )
 @lowering(
-    "mbarrier.kind.noComplete{.semantics}{.scope}{.space}.b64 state, [a], count?",
+    "mbarrier.kind.noComplete{.semantics}{.scope}{.space}.b64 state, [a], count",
     since=_since,
-    **_ARRIVALS,
-    **_OPTIONS,
+    **_NO_COMPLETE,
 )
 @lowering(
     "mbarrier.kind.expect_tx{.semantics}{.scope}{.space}.b64 state, [a], bytes",

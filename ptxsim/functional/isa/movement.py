@@ -45,7 +45,13 @@ def _part_of(type_: Type, count: int) -> Type:
     return TYPES[f"b{type_.bits // count}"]
 
 
-@lowering("mov.vector.type d, a", vector="v2 v4", type=_SCALARS, cost="move")
+@lowering(
+    "mov.vector.type d, a",
+    vector="v2 v4",
+    type=_SCALARS,
+    cost="move",
+    legal=lambda form: 16 <= form.type.bits <= 128 // int(form.vector[1:]),
+)
 def mov_vector(site: Site, d: Operand, a: Operand) -> Op:
     type_, count = site.form.type, int(site.form.vector[1:])
     return Compute(site.origin, _same, [site.sources(a, type_, count)], site.targets(d, type_, count))
