@@ -61,7 +61,7 @@ def cluster_shape(program: Program, grid: Shape, given: Any) -> Shape:
     return cluster
 
 
-def check_launch(program: Program, block: Shape, cluster: Shape = (1, 1, 1)) -> None:
+def check_launch(program: Program, block: Shape) -> None:
     kernel = program.kernel.function
     threads = prod(block)
     if threads > _MAX_THREADS:

@@ -110,7 +110,8 @@ class Asynchrony:
 
     def _complete(self, due: list[list[int]], step: int) -> None:
         for group in due:
-            self._ledger.completion.update(dict.fromkeys(group, step))
+            for started in group:
+                self._ledger.ends[started] = step
             group.clear()
 
     def wait_for_products(self, warp: int, lanes: int, spared: int) -> None:

@@ -1,19 +1,16 @@
-"""Watches a launch for races and for reads of uninitialised memory."""
+"""Watches a launch for races and for reads of uninitialised memory: records each access, and each order."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import cast
 
 import numpy as np
 
-from ptxsim.checks.races import explanation
 from ptxsim.checks.races.asynchrony import Asynchrony
-from ptxsim.checks.races.explanation import Party, Place
-from ptxsim.checks.races.history import LANE_BITS, Events, History, Kind, Piece
-from ptxsim.checks.races.judge import Judge
+from ptxsim.checks.races.examiner import Examiner
+from ptxsim.checks.races.history import LANE_BITS, Kind, Piece
 from ptxsim.checks.races.order import NOT_AN_ACCESS, Ledger
-from ptxsim.checks.races.proxies import ProxyFences
 from ptxsim.checks.races.roles import (
     BLOCK,
     BULK_READ_WAIT,
@@ -28,7 +25,6 @@ from ptxsim.checks.races.roles import (
 )
 from ptxsim.checks.races.strong import StrongAccess
 from ptxsim.checks.races.synchronisation import Synchronisation, lanes_in
-from ptxsim.checks.races.visits import Visits
 from ptxsim.functional.barriers import MBARRIER_BYTES, PHASE_BIT, bytes_expected
 from ptxsim.functional.batch import Batch
 from ptxsim.functional.bulk_ops import BulkCopy
@@ -36,14 +32,12 @@ from ptxsim.functional.engine import Observer
 from ptxsim.functional.lanes import LANE, WARP_SIZE, of_first_lane, spread, to_flags
 from ptxsim.functional.launch import Launch
 from ptxsim.functional.meetings import Meeting, WarpBarrier
-from ptxsim.functional.memory import SHARED_REGION, Buffer, region_base
+from ptxsim.functional.memory import SHARED_REGION, region_base
 from ptxsim.functional.memory_ops import MemoryOp, Wait
 from ptxsim.functional.ops import Op
 from ptxsim.functional.phases import ClusterBarrier, PhaseTest, PhaseUpdate, ProxyFence, SharedFence
 from ptxsim.functional.port import Arrivals
 from ptxsim.functional.spaces import Access
-from ptxsim.functional.special import RESERVED_REGION
-from ptxsim.functional.stack import aligned
 from ptxsim.functional.tensor_maps import CHUNK
 from ptxsim.functional.transfers import Span, Transfer
 from ptxsim.functional.wave import Wave
@@ -59,31 +53,11 @@ class RaceDetector(Observer):
         self._ledger = Ledger()
         self._sync = Synchronisation(self._ledger, launch.warps_per_block, launch.blocks_per_cluster)
         self._async = Asynchrony(self._ledger, self._sync, launch)
-        self._fences = ProxyFences(launch.blocks_per_cluster)
-        self._visits = Visits(self._ledger, launch.warps_per_block)
-        self._histories: defaultdict[Buffer | str, History] = defaultdict(History)
-        self._waves: set[Wave] = set()
-        self._numbers: dict[Role, int] = {}
-        self._findings: dict[Hashable, Finding] = {}
-        # One history serves the shared memory of all blocks, and one the local memory of all threads.
-        self._strides = {
-            "shared": aligned(launch.shared_size, 16),
-            "local": aligned(launch.program.kernel.frame_size, 16),
-        }
+        self._examiner = Examiner(launch, self._ledger)
         self._has_releases = any(op.ordering.releases for block in launch.program.blocks for op in block.ops)
 
     def findings(self) -> list[Finding]:
-        for memory, history in self._histories.items():
-            if history.is_written or isinstance(memory, str):
-                self._examine(memory, history)
-        if not any(wave.live.any() for wave in self._waves):
-            for event, host in zip(*(column.tolist() for column in self._visits.late()), strict=True):
-                party = self._party(event)
-                key = explanation.outlasting, party.role.op.instruction
-                if key not in self._findings:
-                    self._findings[key] = explanation.outlasting(self._launch, party, host)
-                self._findings[key].count += 1
-        return sorted(self._findings.values(), key=lambda finding: (finding.kind, finding.details["line"]))
+        return self._examiner.findings()
 
     def _warps_of(self, batch: Batch) -> Array:
         berths, numbers = np.divmod(batch.slots, self._launch.warps_per_block)
@@ -154,7 +128,7 @@ class RaceDetector(Observer):
     def _fence_proxies(self, op: ProxyFence, warp: int, lanes: int) -> None:
         (step,) = self._ledger.record([warp], NOT_AN_ACCESS)
         for space in op.spaces:
-            self._fences.add(op.proxy, space, step, lanes)
+            self._examiner.fences.add(op.proxy, space, step, lanes)
 
     def on_cluster_acquire(self, batch: Batch, op: Op, active: Array | None) -> None:
         masks = batch.masks(active)
@@ -175,30 +149,15 @@ class RaceDetector(Observer):
 
         self._for_each_warp(batch, op, masks, act)
 
-    def _history_for(self, memory: Buffer | str, role: Role, wave: Wave) -> tuple[History, int]:
-        """The history that an access goes to, examined if it is long; and the number of its role."""
-        self._waves.add(wave)
-        history = self._histories[memory]
-        if history.is_due:
-            self._examine(memory, history)
-            self._forget_finished_blocks(memory, history, wave)
-        history.is_written |= role.writes
-        return history, self._numbers.setdefault(role, len(self._numbers))
-
-    def _in_shared(self, wave: Wave, offsets: Array) -> Array:
-        """From offsets in a wave's shared memory to those in the history's."""
-        berths, within = np.divmod(offsets, wave.shared_stride)
-        return np.asarray(wave.block_in[berths] * self._strides["shared"] + within)
-
     def on_tile_reads(self, batch: Batch, op: Op, offsets: Callable[[], Array]) -> None:
         role = Role(op, "reads", Kind.WEAK_READ, CHUNK, lasts_until=WGMMA_WAIT, proxy="async")
-        history, number = self._history_for("shared", role, batch.wave)
+        history, number = self._examiner.history_for("shared", role, batch.wave)
         chunks = offsets()
         takes_part = np.asarray(chunks.min(axis=1, initial=0) >= 0, np.uint32)
-        chunks = self._in_shared(batch.wave, chunks)
+        chunks = self._examiner.in_shared(batch.wave, chunks)
 
         def start(row: int, warp: int) -> None:
-            (step,) = self._ledger.record([warp], number)
+            (step,) = self._ledger.record([warp], number, lasts=bool(role.lasts_until))
             history.add_events(CHUNK, chunks[row], step << LANE_BITS)
             self._async.start("wgmma", warp, step)
 
@@ -215,12 +174,14 @@ class RaceDetector(Observer):
 
         def note(role: Role, span: Span, lanes: Array | int = lane) -> int:
             is_shared = span.space == "shared"
-            history, number = self._history_for("shared" if is_shared else span.buffer, role, wave)
-            (step,) = self._ledger.record([warp], number)
-            offsets = self._in_shared(wave, span.offsets) if is_shared else span.offsets
+            history, number = self._examiner.history_for("shared" if is_shared else span.buffer, role, wave)
+            (step,) = self._ledger.record([warp], number, lasts=bool(role.lasts_until))
+            offsets = self._examiner.in_shared(wave, span.offsets) if is_shared else span.offsets
             history.add_events(span.size, offsets, step << LANE_BITS | np.asarray(lanes, np.int64))
             if is_shared and len(offsets):
-                self._visits.add_lasting(step << LANE_BITS | lane, int(offsets[0]) // self._strides["shared"])
+                self._examiner.visits.add_lasting(
+                    step << LANE_BITS | lane, int(offsets[0]) // self._examiner.strides["shared"]
+                )
             return step
 
         if transfer.map and not transfer.map.buffer.is_read_only:
@@ -246,7 +207,11 @@ class RaceDetector(Observer):
             word = Span("shared", wave.shared, MBARRIER_BYTES, np.array([barrier]))
             steps = [note(role, written._replace(offsets=offsets), lanes), note(signal, word)]
             ends.append(
-                (int(self._in_shared(wave, word.offsets)[0]), bytes_expected(-transfer.byte_count), steps)
+                (
+                    int(self._examiner.in_shared(wave, word.offsets)[0]),
+                    bytes_expected(-transfer.byte_count),
+                    steps,
+                )
             )
         self._async.signal(ends, reads, warp, sum(1 << each for each in lanes.tolist()))
 
@@ -257,7 +222,7 @@ class RaceDetector(Observer):
             return
         role, masks, warp_list = role_of(op, access.space), batch.masks(piece.active), warps.tolist()
         memory = access.buffer if access.space == "global" else access.space
-        history, number = self._history_for(memory, role, batch.wave)
+        history, number = self._examiner.history_for(memory, role, batch.wave)
         follow_ups: list[FollowUp] = []
         if role.is_on_mbarrier and access.space == "shared":
             follow_ups.append(self._follow_mbarrier(batch, op, access, piece, warp_list))
@@ -271,7 +236,9 @@ class RaceDetector(Observer):
             follow_ups.append(partial(self._visit, piece, masks, warp_list))
 
         def issued(rows: list[int]) -> None:
-            steps = self._ledger.record([warp_list[row] for row in rows], number)
+            steps = self._ledger.record(
+                [warp_list[row] for row in rows], number, lasts=bool(role.lasts_until)
+            )
             history.add(piece, rows, steps)
             for follow_up in follow_ups:
                 for row, step in zip(rows, steps, strict=True):
@@ -282,10 +249,10 @@ class RaceDetector(Observer):
             batch.wave.port.when_performed(op, access, masks, strong.performed)
 
     def _visit(self, piece: Piece, masks: Array, warps: list[int], row: int, step: int) -> None:
-        hosts = piece.offsets[row] // self._strides["shared"]
+        hosts = piece.offsets[row] // self._examiner.strides["shared"]
         for (host,), lanes in _alike(int(masks[row]), hosts).items():
             if host != warps[row] // self._launch.warps_per_block:
-                self._visits.add(step, lanes, host)
+                self._examiner.visits.add(step, lanes, host)
 
     def _follow_mbarrier(
         self, batch: Batch, op: MemoryOp, access: Access, piece: Piece, warps: list[int]
@@ -320,19 +287,12 @@ class RaceDetector(Observer):
             batch.wave.port.copy_unit.when_woken(partial(test, is_woken=True))
         return follow
 
-    def _forget_finished_blocks(self, memory: Buffer | str, history: History, current: Wave) -> None:
-        self._waves = {wave for wave in self._waves if wave is current or wave.live.any()}
-        if isinstance(memory, str):
-            owners = 1 if memory == "shared" else self._launch.warps_per_block * WARP_SIZE
-            blocks = np.concatenate([wave.block_in for wave in self._waves])
-            history.keep_only(blocks, owners * self._strides[memory])
-
     def _piece(
         self, batch: Batch, op: MemoryOp, access: Access, words: Array | None, warps: Array
     ) -> Piece | None:
         offsets, active = spread(access.offsets, batch.size), access.active
         if access.space == "shared":
-            offsets = self._in_shared(batch.wave, offsets)
+            offsets = self._examiner.in_shared(batch.wave, offsets)
         elif access.space == "local":
             # Calls fill parameters unseen, and reuse their frames, so only the kernel's own variables count.
             offsets = offsets % batch.wave.stack.stride
@@ -341,7 +301,7 @@ class RaceDetector(Observer):
             )
             if op.cost != "memory" or (active is not None and not active.any()):
                 return None
-            offsets = offsets + (warps[:, None] * WARP_SIZE + LANE) * self._strides["local"]
+            offsets = offsets + (warps[:, None] * WARP_SIZE + LANE) * self._examiner.strides["local"]
         elif access.space != "global":
             return None
         if op.addressing_lanes < WARP_SIZE:
@@ -357,63 +317,6 @@ class RaceDetector(Observer):
         return StrongAccess(
             self._ledger, self._sync, op, access.space, warps, batch.masks(piece.active).tolist(), addresses
         )
-
-    def _examine(self, memory: Buffer | str, history: History) -> None:
-        lot = history.take_lot()
-        if lot is None:
-            return
-        launch, space = self._launch, memory if isinstance(memory, str) else "global"
-        base = 0 if isinstance(memory, str) else memory.base
-        judge = Judge(self._ledger, list(self._numbers), space, base, lot, launch)
-        if space != "local":
-            races, unfenced = judge.conflicts(history.first_new_step, self._fences)
-            self._report(explanation.race, memory, lot, judge, *races)
-            self._report(explanation.missing_proxy_fence, memory, lot, judge, *unfenced)
-        if space != "global":
-            reads = judge.never_written(history.first_new_step)
-            reads = reads[~self._is_reserved(space, lot.cells[reads] * lot.granule)]
-            self._report(explanation.uninitialised, memory, lot, judge, reads)
-        history.keep(lot, judge.kinds, self._ledger.now, judge.is_settled)
-
-    def _is_reserved(self, space: str, offsets: Array) -> Array:
-        """The driver prepares some shared memory, which cooperative groups read without writing."""
-        start = self._launch.program.static_shared.offsets.get(RESERVED_REGION)
-        if space != "shared" or start is None:
-            return np.zeros(len(offsets), bool)
-        return np.asarray((offsets - start) % self._strides[space] < RESERVED_REGION.size)
-
-    def _report(
-        self,
-        explain: Callable[..., Finding],
-        memory: Buffer | str,
-        lot: Events,
-        judge: Judge,
-        *parties: Array,
-    ) -> None:
-        """Make one finding for each combination of instructions."""
-        ops = [role.op for role in self._numbers]
-        combinations = np.ravel_multi_index(
-            [judge.role_numbers[indices] for indices in parties], [len(ops)] * len(parties)
-        )
-        for combination in np.unique(combinations):
-            cases = np.flatnonzero(combinations == combination)
-            first = [indices[cases[0]] for indices in parties]
-            key = explain, frozenset(ops[judge.role_numbers[index]].instruction for index in first)
-            if key not in self._findings:
-                offset = int(lot.cells[first[0]]) * lot.granule
-                block, offset = (
-                    divmod(offset, self._strides[memory]) if isinstance(memory, str) else (0, offset)
-                )
-                place = Place.of(self._launch, memory, offset, block)
-                self._findings[key] = explain(
-                    self._launch, place, *(self._party(int(lot.events[i])) for i in first)
-                )
-            self._findings[key].count += len(np.unique(lot.events[parties[-1][cases]]))
-
-    def _party(self, event: int) -> Party:
-        step, lane = event >> LANE_BITS, event % WARP_SIZE
-        block, warp = divmod(self._ledger.warps[step], self._launch.warps_per_block)
-        return Party(list(self._numbers)[self._ledger.roles[step]], block, warp * WARP_SIZE + lane)
 
 
 def _alike(mask: int, *columns: Array) -> dict[tuple[int, ...], int]:

@@ -4,7 +4,7 @@ Accesses are sorted by location in large lots. Since happens-before is transitiv
 hold each against its nearest neighbours of each kind, and to remember little from one lot to the next.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -19,7 +19,7 @@ LANE_BITS = 5  # an event is a step's number and a lane
 _LOT = 1 << 20
 _LOT_WHILE_ONLY_READ = 1 << 24
 _KEPT_OF_EACH_KIND = 4
-_WIDEST_GRANULE = 8
+_WIDEST_GRANULE = 16
 
 
 class Kind(IntEnum):
@@ -43,6 +43,9 @@ class Events(NamedTuple):
             return self
         cells = (self.cells[:, None] * parts + np.arange(parts)).ravel()
         return Events(granule, cells, self.events.repeat(parts), self.values.view(raw_dtype(granule)))
+
+    def chunks(self) -> Array:
+        return self.cells // (_WIDEST_GRANULE // self.granule)
 
     def pick(self, chosen: Array) -> "Events":
         return Events(self.granule, self.cells[chosen], self.events[chosen], self.values[chosen])
@@ -101,24 +104,28 @@ class History:
             return False
         return self._waiting >= sum(len(kept.cells) for kept in self._kept)
 
-    def take_lot(self) -> Events | None:
-        """The kept and the new accesses, by location and then by time."""
-        if not self._pieces and not self._issued:
-            return None
-        parts = self._kept + self._issued + [piece.take_issued() for piece in self._pieces]
-        self._pieces, self._issued, self._waiting = {}, [], 0
-        granule = min(_WIDEST_GRANULE, *(part.granule for part in parts))
-        _, *columns = zip(*(part.split(granule) for part in parts), strict=True)
-        lot = Events(granule, *map(np.concatenate, columns))
-        shift = int(lot.events.max()).bit_length()
-        fits_one_key = int(lot.cells.max()).bit_length() + shift < 64
-        return lot.pick(
-            (lot.cells << shift | lot.events).argsort()
-            if fits_one_key
-            else np.lexsort((lot.events, lot.cells))
-        )
+    def take_lots(self, next_step: int) -> Iterator[Events]:
+        """The kept and the new accesses, in a lot for each granule.
 
-    def keep(self, lot: Events, kinds: Array, next_step: int, is_settled: Callable[[Array], Array]) -> None:
+        A chunk is cut only as finely as its own accesses need, or one flag would cut up every tile.
+        """
+        if not self._pieces and not self._issued:
+            return
+        parts = self._kept + self._issued + [piece.take_issued() for piece in self._pieces]
+        self._kept, self._pieces, self._issued, self._waiting = [], {}, [], 0
+        sizes = sorted({part.granule for part in parts})
+        alike = [_joined(size, [part for part in parts if part.granule == size]) for size in sizes]
+        del parts
+        while alike:
+            finest = alike.pop(0)
+            if len(finest.cells):
+                overlaps = [np.isin(wider.chunks(), finest.chunks()) for wider in alike]
+                lot = _joined(finest.granule, [finest, *map(Events.pick, alike, overlaps)])
+                alike = [wider.pick(~chosen) for wider, chosen in zip(alike, overlaps, strict=True)]
+                yield _by_place_and_time(lot)
+        self.first_new_step = next_step
+
+    def keep(self, lot: Events, kinds: Array, is_settled: Callable[[Array], Array]) -> None:
         """Remember each location's last weak write, and the latest few of each other kind since.
 
         A settled read comes before every access that is yet to be made, so it can go.
@@ -138,14 +145,26 @@ class History:
                 is_kept[recent] |= (is_kind & (later_ones(is_kind) < _KEPT_OF_EACH_KIND))[recent]
         reads = np.flatnonzero(is_kept & (kinds == Kind.WEAK_READ))
         is_kept[reads] = ~is_settled(reads)
-        self._kept = [lot.pick(is_kept)]
-        self.first_new_step = next_step
+        self._kept.append(lot.pick(is_kept))
 
     def keep_only(self, spans: Array, span_size: int) -> None:
         """Forget all but the given spans of memory, which are numbered from its start."""
         self._kept = [
             kept.pick(np.isin(kept.cells * kept.granule // span_size, spans)) for kept in self._kept
         ]
+
+
+def _joined(granule: int, parts: list[Events]) -> Events:
+    _, *columns = zip(*(part.split(granule) for part in parts), strict=True)
+    return Events(granule, *map(np.concatenate, columns))
+
+
+def _by_place_and_time(lot: Events) -> Events:
+    shift = int(lot.events.max()).bit_length()
+    fits_one_key = int(lot.cells.max()).bit_length() + shift < 64
+    return lot.pick(
+        (lot.cells << shift | lot.events).argsort() if fits_one_key else np.lexsort((lot.events, lot.cells))
+    )
 
 
 def nearest(groups: Array, marked: Array, subjects: Array, *, later: bool = False) -> tuple[Array, Array]:

@@ -99,9 +99,7 @@ class Judge:
 
     def _ends(self, indices: Array) -> Array:
         events: Array = self._lot.events[indices]
-        if not any(role.lasts_until for role in self._roles):
-            return events
-        return self._order.ends(events, self._of_roles(lambda role: bool(role.lasts_until), indices))
+        return self._order.ends(events) if any(role.lasts_until for role in self._roles) else events
 
     def _plainly_ordered(self, earlier: Array, later: Array) -> Array:
         is_ordered = self._order.plainly(self._ends(earlier), self._lot.events[later])

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.timing.core.lines import LINE_BITS
 
+NOT_YET = 1 << 40  # later than any step
 NOT_AN_ACCESS = -1  # the role of a step that only marks a place in the order
 
 
@@ -49,7 +50,7 @@ class Ledger:
     def __init__(self) -> None:
         self.warps, self.roles, self.view_numbers = array("q"), array("q"), array("q")  # by step
         self._performed: dict[tuple[int, int | None], int] = {}  # by strong step and line, their order
-        self.completion: dict[int, int] = {}  # for asynchronous steps, the step that ends them
+        self.ends = array("q")  # by step: itself, or if it is asynchronous the step that completes it
         self.views = [View(0, 0, (None,) * WARP_SIZE)]
         self.epochs, self.warp_epochs = array("q", [0]), array("q", [0])  # those of the views, for NumPy
         self._current: dict[int, int] = {}
@@ -58,10 +59,11 @@ class Ledger:
     def now(self) -> int:
         return len(self.warps)
 
-    def record(self, warps: list[int], role: int) -> range:
+    def record(self, warps: list[int], role: int, lasts: bool = False) -> range:
         """Add a step for each warp, and return their numbers."""
         first = self.now
         self.warps.extend(warps)
+        self.ends.extend([NOT_YET] * len(warps) if lasts else range(first, self.now))
         self.roles.extend([role] * len(warps))
         self.view_numbers.extend([self._current.get(warp, 0) for warp in warps])
         return range(first, self.now)

@@ -3,11 +3,10 @@
 import numpy as np
 
 from ptxsim.checks.races.history import LANE_BITS
-from ptxsim.checks.races.order import Ledger, Node, Past
+from ptxsim.checks.races.order import NOT_YET, Ledger, Node, Past
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.ptx.types import Array
 
-_NOT_YET = 1 << 40
 LANE_MASK = WARP_SIZE - 1
 
 
@@ -21,6 +20,7 @@ class Precedence:
             np.frombuffer(column, np.int64)
             for column in (ledger.warps, ledger.roles, ledger.view_numbers, ledger.epochs, ledger.warp_epochs)
         )
+        self._ends = np.frombuffer(ledger.ends, np.int64)
 
     def blocks(self, steps: Array) -> Array:
         return np.asarray(self.warps[steps] // self._warps_per_block)
@@ -34,15 +34,9 @@ class Precedence:
     def _warp_epochs(self, steps: Array) -> Array:
         return np.asarray(self._view_warp_epochs[self._views[steps]])
 
-    def ends(self, events: Array, is_lasting: Array) -> Array:
+    def ends(self, events: Array) -> Array:
         """An asynchronous access counts as made at the step that completes it, which may be yet to come."""
-        if not is_lasting.any():
-            return events
-        steps, inverse = np.unique(events[is_lasting] >> LANE_BITS, return_inverse=True)
-        completions = np.array([self._ledger.completion.get(step, _NOT_YET) for step in steps.tolist()])
-        events = events.copy()
-        events[is_lasting] = completions[inverse] << LANE_BITS | events[is_lasting] & LANE_MASK
-        return events
+        return np.asarray(self._ends[events >> LANE_BITS] << LANE_BITS | events & LANE_MASK)
 
     def holds(self, earlier: Array, later: Array) -> Array:
         is_ordered = self.plainly(earlier, later)
@@ -68,7 +62,8 @@ class Precedence:
         """Ask the graph, once for each pair of a node and an earlier step."""
         a, b = earlier >> LANE_BITS, later >> LANE_BITS
         a_lanes, b_lanes = earlier & LANE_MASK, later & LANE_MASK
-        views, view_index = np.unique(self._views[b], return_inverse=True)
+        is_used = np.bincount(self._views[b]) > 0
+        views, view_index = np.flatnonzero(is_used), (is_used.cumsum() - 1)[self._views[b]]
         numbers: dict[Node | None, int] = {None: 0}
         table = [
             [numbers.setdefault(node, len(numbers)) for node in self._ledger.views[v].nodes]
@@ -77,12 +72,12 @@ class Precedence:
         node_numbers = np.array(table)[view_index, b_lanes]
         asked = np.flatnonzero((node_numbers > 0) & (a <= b))
 
-        questions, inverse = np.unique(node_numbers[asked] * _NOT_YET + a[asked], return_inverse=True)
+        questions, inverse = np.unique(node_numbers[asked] * NOT_YET + a[asked], return_inverse=True)
         lanes = np.zeros(len(questions), np.int64)
         np.bitwise_or.at(lanes, inverse, 1 << a_lanes[asked])
-        nodes, steps = list(numbers), questions % _NOT_YET
+        nodes, steps = list(numbers), questions % NOT_YET
         columns = (
-            questions // _NOT_YET,
+            questions // NOT_YET,
             steps,
             self.warps[steps],
             lanes,

@@ -1,11 +1,9 @@
 """Finds accesses that may outlast the block whose shared memory they touch."""
 
-from collections import defaultdict
-
 import numpy as np
 
 from ptxsim.checks.races.history import LANE_BITS
-from ptxsim.checks.races.order import NOT_AN_ACCESS, Ledger
+from ptxsim.checks.races.order import NOT_AN_ACCESS, Ledger, Node
 from ptxsim.checks.races.precedence import Precedence
 from ptxsim.checks.races.synchronisation import lanes_in
 from ptxsim.ptx.types import Array
@@ -18,26 +16,26 @@ class Visits:
         self._ledger = ledger
         self._warps_per_block = warps_per_block
         self._latest: dict[tuple[int, int, int, int], int] = {}  # a thread's earlier ones come before these
-        self._lasting: list[tuple[int, int, bool]] = []
+        self._lasting: list[tuple[int, int]] = []
 
     def add(self, step: int, lanes: int, host: int) -> None:
         self._latest[self._ledger.warps[step], self._ledger.roles[step], lanes, host] = step
 
     def add_lasting(self, event: int, host: int) -> None:
-        self._lasting.append((event, host, True))
+        self._lasting.append((event, host))
 
     def late(self) -> tuple[Array, Array]:
         """Once every thread has exited, the events that nothing orders so, and their hosts."""
         visits = self._lasting + [
-            (step << LANE_BITS | lane, host, False)
+            (step << LANE_BITS | lane, host)
             for (_, _, lanes, host), step in self._latest.items()
             for lane in lanes_in(lanes)
         ]
-        events, hosts, is_lasting = np.array(visits, np.int64).reshape(-1, 3).T
+        events, hosts = np.array(visits, np.int64).reshape(-1, 2).T
         blocks, host_index = np.unique(hosts, return_inverse=True)
         exits = [self._exits(block) for block in blocks.tolist()]
         order = Precedence(self._ledger, self._warps_per_block)
-        ends = order.ends(events, is_lasting != 0)
+        ends = order.ends(events)
         is_complete = ends >> LANE_BITS < self._ledger.now
         is_late = ~is_complete
         is_late[is_complete] = order.blocks(ends[is_complete] >> LANE_BITS) != hosts[is_complete]
@@ -51,7 +49,7 @@ class Visits:
     def _exits(self, block: int) -> list[int]:
         """An event at the end of each thread of a block, but for those that know no more than another."""
         warps = list(range(block * self._warps_per_block, (block + 1) * self._warps_per_block))
-        by_node: defaultdict[object, int] = defaultdict(int)
+        by_node: dict[Node | None, int] = {}
         for warp, step in zip(warps, self._ledger.record(warps, NOT_AN_ACCESS), strict=True):
             for lane, node in enumerate(self._ledger.view_of(warp).nodes):
                 by_node[node] = step << LANE_BITS | lane
