@@ -14,7 +14,7 @@ from time import monotonic
 from typing import Any
 
 from distributed import Client, KilledWorker
-from distributed.comm import get_address_host_port
+from distributed.comm.addressing import get_address_host_port
 
 import ptxsim
 from ptxsim.errors import Error
