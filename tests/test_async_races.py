@@ -108,6 +108,12 @@ def test_a_warp_that_an_arrival_wakes_acquires(mode):
     run_clean(body, {}, block=33, mode=mode)
 
 
+def test_the_last_thread_out_may_invalidate_an_mbarrier_as_cuda_pipeline_does(mode):
+    body = f"""{expect(0)} {wait()} atom.relaxed.cta.global.add.u32 %r0, [%out], 1;
+        setp.eq.u32 %p0, %r0, 63; @%p0 mbarrier.inval.shared.b64 [full];"""
+    run_clean(body, arrays(), mode=mode)
+
+
 def test_a_test_that_fails_orders_nothing():
     body = f"{LOAD} {SYNC} mbarrier.test_wait.parity.shared.b64 %p0, [full], 0;\n{READ}\n{wait()}"
     (finding,) = run(body, arrays()).findings

@@ -142,8 +142,8 @@ def _advice(launch: Launch, place: Place, first: Party, second: Party) -> str:
         return f"{refill} If the read is meant to see the copy's bytes, it needs {MBARRIER_WAIT} before it."
     if first.role.lasts_until:
         return _UNTIL[first.role.lasts_until]
-    if any(isinstance(role.op, PhaseInit) for role in roles):
-        return f"put {barrier} between an mbarrier's uses and its mbarrier.init or mbarrier.inval."
+    if any(isinstance(role.op, PhaseInit) and not role.is_strong for role in roles):
+        return f"put {barrier} between an mbarrier's mbarrier.init and its other uses."
     if first.role.is_strong and second.role.is_strong:
         if first.role.size != second.role.size:
             return "atomic and volatile accesses are safe together only if they have the same size."

@@ -51,6 +51,9 @@ def role_of(op: MemoryOp, space: str) -> Role:
     """An mbarrier reaches the whole cluster, since CUTLASS arrives at remote ones with the default scope."""
     if isinstance(op, AsyncCopy) and space == "shared":
         return Role(op, "writes", Kind.WEAK_WRITE, op.size, lasts_until=COPY_WAIT)
+    if isinstance(op, PhaseInit) and ".inval" in op.instruction.name:
+        # cuda::pipeline orders it after the last uses by a relaxed count alone.
+        return Role(op, op.verb, Kind.STRONG_WRITE, op.size, CLUSTER)
     writes = isinstance(op, Store | Atomic)
     if op.ordering is WEAK:
         return Role(op, op.verb, Kind.WEAK_WRITE if writes else Kind.WEAK_READ, op.size)
