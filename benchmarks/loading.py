@@ -8,7 +8,6 @@ import click
 from workloads import KERNELS, WORKLOADS
 
 import ptxsim
-from ptxsim.ptx.parse import without_garbage_collection
 from ptxsim.timing.compiler import emit
 
 _START = """.version 8.0
@@ -56,8 +55,7 @@ def stage_seconds(text: str, name: str) -> dict[str, float]:
 
     module = timed("parse", lambda: ptxsim.Device().load_source(text))
     kernel = timed("decode", lambda: module.get_function(name))
-    with without_garbage_collection():
-        timed("compile", lambda: emit(kernel._program))
+    timed("compile", lambda: emit(kernel._program))
     timed("segments", lambda: kernel._schedule)
     return seconds
 

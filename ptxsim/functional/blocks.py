@@ -29,22 +29,12 @@ class Plan:
     """Ops to run in a row, each with the registers that die at it."""
 
     def __init__(self, ops: Sequence[Op], live_after: set[int]) -> None:
-        self._live_after = live_after
         self._steps: list[tuple[Op, tuple[int, ...]]] = []
         self.live_before = live = set(live_after)
-        self._fullest = len(live), len(ops)  # the most registers that are live, and before which op
-        for index, op in reversed(list(enumerate(ops))):
+        for op in reversed(ops):
             self._steps.append((op, tuple((op.reads | op.writes) - live)))
             step_back(live, op)
-            self._fullest = max(self._fullest, (len(live), index))
         self._steps.reverse()
-
-    @cached_property
-    def most_live(self) -> set[int]:
-        live = set(self._live_after)
-        for op, _ in reversed(self._steps[self._fullest[1] :]):
-            step_back(live, op)
-        return live
 
     def run(self, batch: Batch) -> None:
         for op, dying in self._steps:
@@ -54,7 +44,6 @@ class Plan:
 
 class Block:
     terminator: Terminator
-    plan: Plan
     live_after: set[int]
 
     def __init__(self) -> None:
@@ -63,6 +52,10 @@ class Block:
         self.loop: list[Block] = []  # if each new turn of a loop starts here, its body
         self.patience = 0  # 0 if the loop cannot be waiting for anyone
         self.instructions = 0
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan(self.ops, self.live_after)
 
     def end_with(self, terminator: Terminator, following: Block) -> None:
         self.ops.append(terminator)
@@ -111,11 +104,16 @@ def straight_runs(blocks: list[Block], entries: list[Block]) -> Iterator[list[Bl
 
 def live_after_each(blocks: list[Block]) -> dict[Block, set[int]]:
     """It settles soonest if each block comes after those that it leads to."""
-    reads = {block: set[int]() for block in blocks}
-    kills = {block: set[int]().union(*(op.writes for op in block.ops if not op.guard)) for block in blocks}
+    reads: dict[Block, set[int]] = {}
+    kills: dict[Block, set[int]] = {}
     for block in blocks:
+        reads[block] = live = set[int]()
+        kills[block] = killed = set[int]()
         for op in reversed(block.ops):
-            step_back(reads[block], op)
+            if not op.guard:
+                live -= op.writes
+                killed |= op.writes
+            live |= op.reads
     return propagate(blocks, Block.successors, lambda b, live: live - kills[b] | reads[b])
 
 
@@ -123,10 +121,9 @@ def _find_live_registers(blocks: list[Block]) -> None:
     live_after = live_after_each(blocks[::-1])
     for block in blocks:
         block.live_after = live_after[block]
-        block.plan = Plan(block.ops, block.live_after)
-        block.instructions = sum(op.is_counted for op in block.ops)
         live = set(block.live_after)
         for op in reversed(block.ops):
+            block.instructions += op.is_counted
             op.is_wanted = not live.isdisjoint(op.writes)
             step_back(live, op)
 

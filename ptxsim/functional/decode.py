@@ -87,7 +87,7 @@ def _decode_instruction(frame: Frame, names: Names, instruction: Instruction) ->
     machine = frame.program.machine
     site = Site(frame, names, instruction, *select(instruction, machine.name, machine.architecture))
     ops = site.declaration.lower(site, *instruction.operands)
-    return [*site.preludes, *([ops] if isinstance(ops, Op) else ops)]
+    return [*site.preludes, ops] if isinstance(ops, Op) else [*site.preludes, *ops]
 
 
 def _form_blocks(frame: Frame, items: list[Op | Label]) -> None:

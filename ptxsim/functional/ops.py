@@ -1,6 +1,6 @@
 """Decoded instructions, ready to run on a batch."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ from ptxsim.ptx.syntax import Instruction
 from ptxsim.ptx.types import Array
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Origin:
     """What all the ops of one instruction share."""
 
@@ -43,7 +43,8 @@ class Ordering:
 WEAK = Ordering()
 
 
-class Op(ABC):
+class Op:
+    # Not an ABC, which would make each isinstance several times slower.
     is_pure = False  # touches registers only, so it may run later than its place in the program
     is_served = False  # in timed mode its result comes from the timing model
     polls = False  # a loop around it may be waiting for another thread
@@ -57,8 +58,12 @@ class Op(ABC):
         self.cost = origin.cost
         self.is_counted = False  # true for one op of each instruction
         self.is_wanted = True  # false if nothing reads its result
-        self.reads = {r for source in (*sources, self.guard) if source for r in source.registers}
-        self.writes = {r for target in targets for r in target.registers}
+        self.reads = reads = set(origin.guard.registers if origin.guard else ())
+        self.writes: set[int] = set()
+        for source in sources:
+            reads.update(source.registers)
+        for target in targets:
+            self.writes.update(target.registers)
 
     def run(self, batch: Batch) -> None:
         guard = self.guard.read(batch) if self.guard else None

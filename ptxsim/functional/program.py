@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeVar, cast
 
 from ptxsim.functional.blocks import Block
@@ -13,6 +12,7 @@ from ptxsim.functional.image import Image, Layout
 from ptxsim.functional.memory import Buffer
 from ptxsim.functional.special import DYNAMIC_SHARED_START, GRID_WORKSPACE, WIDE
 from ptxsim.functional.stack import aligned
+from ptxsim.ptx.parse import building_to_keep
 from ptxsim.ptx.syntax import Function
 from ptxsim.ptx.types import B32, B64, DType
 
@@ -53,7 +53,8 @@ class Program:
     def analysis(self, analyse: Callable[[Program], Result]) -> Result:
         """Run an analysis of the finished program once, and keep its result."""
         if analyse not in self._analyses:
-            self._analyses[analyse] = analyse(self)
+            with building_to_keep():
+                self._analyses[analyse] = analyse(self)
         return cast(Result, self._analyses[analyse])
 
     def routine(self, function: Function) -> Routine:
@@ -79,12 +80,3 @@ class Program:
         if not dynamic and not self.uses_dynamic_shared:
             return self.static_shared.size
         return aligned(self.static_shared.size, self.dynamic_shared_alignment) + dynamic
-
-    @cached_property
-    def estimated_registers(self) -> int:
-        """The 32-bit registers that a thread needs: the most that are live at once, and a few more."""
-        free = set(self.specials.values())
-        words = [0 if dtype.kind == "b" else -(-dtype.itemsize // 4) for dtype in self.registers]
-        most = max(sum(words[r] for r in block.plan.most_live - free) for block in self.blocks)
-        limits = [255, *self.kernel.function.tuning.get("maxnreg", [])]
-        return min(most + 4, *limits)

@@ -78,12 +78,21 @@ def propagate(
     """Solve a dataflow problem: what flows into each node is the union of what leaves its sources."""
     entering: dict[Node, set[int]] = {}
     leaving: dict[Node, set[int]] = {node: set() for node in nodes}
-    changed = True
-    while changed:
-        changed = False
-        for node in nodes:
-            facts = set[int]().union(*(leaving[source] for source in sources(node)))
+    inputs = {node: list(sources(node)) for node in nodes}
+    readers: dict[Node, list[Node]] = {node: [] for node in nodes}
+    for node in nodes:
+        for source in inputs[node]:
+            readers[source].append(node)
+    stale = set(nodes)
+    while stale:
+        for node in filter(stale.__contains__, nodes):
+            stale.remove(node)
+            facts: set[int] = set()
+            for source in inputs[node]:
+                facts |= leaving[source]
             if facts != entering.get(node):
-                entering[node], leaving[node] = facts, transfer(node, facts)
-                changed = True
+                entering[node] = facts
+                if (result := transfer(node, facts)) != leaving[node]:
+                    leaving[node] = result
+                    stale.update(readers[node])
     return entering

@@ -18,6 +18,7 @@ from ptxsim.ptx.tree_builder import TreeBuilder
 
 MAX_BYTES = 64 << 20
 MAX_NESTING = 200
+_MANY_OBJECTS = 100_000
 
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*+|/\*.*?(?:\*/|\Z)|"(?:\\[^\n]|[^"\\\n])*+"?', re.DOTALL)
 _INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?(?:// end inline asm|\Z)", re.DOTALL)
@@ -50,7 +51,7 @@ def parse(text: str, path: str = "<source>") -> Module:
         raise PtxError(f"{path}: a binary or UTF-16 file, not PTX text in ASCII or UTF-8")
     code = _without_comments(module)
     _check_outline(module, code)
-    with _builder_lock, without_garbage_collection():
+    with _builder_lock, building_to_keep():
         _builder.begin(module)
         try:
             _run_parser(module, code)
@@ -84,6 +85,16 @@ def without_garbage_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def building_to_keep() -> Iterator[None]:
+    """Also spares a large result the scans that would age it, by making everything old at once."""
+    with without_garbage_collection():
+        yield
+        if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()
 
 
 def _check_size(size: int, path: str) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ptxsim.ptx.syntax import Function, Instruction, Label, Module, Prototype, Scope, TargetList, Variable
 
@@ -19,6 +19,7 @@ class Names:
         self._outer = outer
         self._plain: dict[str, Declaration] = {}
         self._numbered: dict[str, Variable] = {}  # %r<100> is filed under %r
+        self.resolved: dict[Any, Any] = {}  # what a decoder has made of names, until the next declaration
 
     @classmethod
     def of_module(cls, module: Module) -> Names:
@@ -30,6 +31,7 @@ class Names:
 
     def declare(self, declaration: Declaration) -> None:
         name = declaration.name
+        self.resolved.clear()
         if isinstance(declaration, Variable) and declaration.copies is not None:
             earlier: Declaration = self._numbered.setdefault(name, declaration)
         else:
@@ -71,15 +73,18 @@ class Names:
 
     def _walk_scope(self, scope: Scope) -> Iterator[tuple[Instruction | Label | Variable, Names]]:
         names = Names(self._module, self)
-        for statement in scope.statements:  # a branch may come before its label
-            if isinstance(statement, Label | TargetList | Prototype):
-                names.declare(statement)
+        others = [statement for statement in scope.statements if not isinstance(statement, Instruction)]
+        for other in others:  # a branch may come before its label
+            if isinstance(other, Label | TargetList | Prototype):
+                names.declare(other)
         for statement in scope.statements:
-            if isinstance(statement, Variable):
-                names.declare(statement)
-            if isinstance(statement, Scope):
+            if isinstance(statement, Instruction):
+                yield statement, names
+            elif isinstance(statement, Scope):
                 yield from names._walk_scope(statement)
-            elif not isinstance(statement, TargetList | Prototype):
+            elif isinstance(statement, Label | Variable):
+                if isinstance(statement, Variable):
+                    names.declare(statement)
                 yield statement, names
 
 

@@ -25,7 +25,7 @@ class Single:
     bits: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # never changed, but freezing would make it slow to build
 class Symbol:
     name: str
     offset: int = 0

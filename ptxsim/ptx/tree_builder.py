@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from functools import lru_cache
+from sys import intern
 from typing import Any
 
 from lark import Token
@@ -36,8 +37,8 @@ _TUNING_LENGTHS = {
     **dict.fromkeys(["noreturn", "explicitcluster", "blocksareclusters"], (0,)),
 }
 _MAY_BE_ZERO = ("maxclusterrank", "abi_preserve", "abi_preserve_control")
-_PLAIN_INSTRUCTION = re.compile(r"(@\s*!?\s*\S+\s+)?(\S+)(.*)", re.DOTALL)
-_PLAIN_OPERAND = re.compile(r"\{[^}]*|[^\s,;}]+")
+_PLAIN_INSTRUCTION = re.compile(r"(@\s*!?\s*\S+\s+)?(\S+)([^;]*;\s*)")
+_PLAIN_OPERAND = re.compile(r"\{[^}]*|\[[^]]*|[^\s,;}\]]+")
 
 
 def _integer(text: str) -> int:
@@ -51,15 +52,19 @@ def _symbol(name: str) -> Operand:
 
 
 def _guard(text: str | None) -> Symbol | None:
-    return Symbol(text[1:].replace("!", "").strip(), prefix="!" if "!" in text else "") if text else None
+    return Symbol(text[1:].replace("!", "").strip(), 0, "!" if "!" in text else "") if text else None
 
 
 @lru_cache(maxsize=4096)
 def _plain_operand(text: str) -> Operand:
+    if text[0] == "%":
+        return Symbol(text)
     if text[0] == "{":
         return Vector([_symbol(name.strip()) for name in text[1:].split(",")])
     if text[0] == "[":
-        name, _, offset = text[1:-1].partition("+")
+        name, _, offset = text[1:].replace(" ", "").partition("+")
+        if name[0] == "%" and len(offset) < 10:
+            return Address([Symbol(name, constants.integer(_plain_operand(offset)) if offset else 0)])
         return Address([constants.chain([_symbol(name), _plain_operand(offset or "0")], ["+"])])
     if text[0] == "-":
         return constants.prefixed("-", constants.literal(text[1:]))
@@ -236,13 +241,17 @@ class TreeBuilder:
         name = "".join([opcode.value, *modifiers])
         return Instruction(opcode.line, self._location, _guard(guard), name, rest[len(modifiers) :])
 
-    def plain_instruction(self, children: Children) -> Instruction:
-        text = children[0].value
-        parts = _PLAIN_INSTRUCTION.match(text)
-        assert parts
-        line = children[0].line + text.count("\n", 0, parts.start(2))
-        operands = list(map(_plain_operand, _PLAIN_OPERAND.findall(parts[3])))
-        return Instruction(line, self._location, _guard(parts[1]), parts[2], operands)
+    def plain_instructions(self, children: Children) -> list[Instruction]:
+        line, location, instructions = children[0].line, self._location, []
+        for guard, name, rest in _PLAIN_INSTRUCTION.findall(children[0]):
+            line += guard.count("\n")
+            try:
+                operands = list(map(_plain_operand, _PLAIN_OPERAND.findall(rest)))
+            except BadStatement as problem:
+                raise self._module.error(line, problem) from None
+            instructions.append(Instruction(line, location, _guard(guard), intern(name), operands))
+            line += rest.count("\n")
+        return instructions
 
     def symbol(self, children: Children) -> Operand:
         return _symbol(children[0].value)

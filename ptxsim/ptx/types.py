@@ -29,32 +29,32 @@ class Type:
             import_module("ml_dtypes")  # registers these names; only on demand, as it can take a second
         return np.dtype(self.numpy_name)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.bits // 8
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self.kind == "f"
 
-    @property
+    @cached_property
     def is_signed(self) -> bool:
         return self.kind == "s"
 
-    @property
+    @cached_property
     def raw(self) -> "Type":
         """The same bits, with no meaning attached."""
         return self if self.kind == "pred" else TYPES[f"b{self.bits}"]
 
-    @property
+    @cached_property
     def wide(self) -> "Type":
         return TYPES[f"{self.kind}{2 * self.bits}"]
 
-    @property
+    @cached_property
     def element(self) -> "Type":
         return TYPES[self.name.removesuffix("x2")]
 
-    @property
+    @cached_property
     def range(self) -> tuple[int, int]:
         """The least and the greatest value of an integer type."""
         if self.is_signed:

@@ -38,9 +38,14 @@ def estimated_registers(program: Program) -> int:
 def _compile(program: Program) -> _Compiled:
     listing = translate(program)
     use = RegisterUse(program, listing)
-    budget = use.budget()
-    if not program.module.is_debug:
-        hoists_loads, room = program.machine.settings["compiler.hoist_loads"], budget - OVERHEAD
-        for block in use.blocks:
-            listing[block][:] = schedule(listing[block], use.pressure(block), room, hoists_loads)
-    return _Compiled(listing, min(use.registers(), budget))
+    budget, hoists_loads = use.budget(), program.machine.settings["compiler.hoist_loads"]
+    peaks = {}
+    for block in use.blocks:
+        items, pressure = listing[block], use.pressure(block)
+        if program.module.is_debug:
+            for item in items:
+                pressure.issue(item)
+        else:
+            items[:] = schedule(items, pressure, budget - OVERHEAD, hoists_loads)
+        peaks[block] = pressure.most
+    return _Compiled(listing, min(use.registers(peaks), budget))

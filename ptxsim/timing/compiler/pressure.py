@@ -1,6 +1,5 @@
 """Counts the registers that are in use, and works out how many ptxas would allow itself."""
 
-from collections import Counter
 from math import prod
 
 from ptxsim.functional.blocks import Block
@@ -27,11 +26,17 @@ class Pressure:
     """The words in use as a block's instructions issue, in any order."""
 
     def __init__(self, items: list[Emitted], entering: int, live_after: set[int]) -> None:
-        self.words = entering
-        self._uses = Counter([value for item in items for value in item.operands])
-        last = {value.name: value for value in self._uses}
-        last |= {value.name: value for item in items for value in item.outputs}
-        self._uses.update([value for name, value in last.items() if name in live_after])
+        self.words = self.most = entering
+        self._uses: dict[Value, int] = {}
+        last: dict[int, Value] = {}  # by name
+        for item in items:
+            for value in item.operands:
+                self._uses[value] = self._uses.get(value, 0) + 1
+                last.setdefault(value.name, value)
+            for value in item.outputs:
+                last[value.name] = value
+        for name in live_after.intersection(last):
+            self._uses[last[name]] = self._uses.get(last[name], 0) + 1
 
     def growth(self, item: Emitted) -> int:
         uses = self._uses
@@ -52,6 +57,8 @@ class Pressure:
         for value in item.outputs:
             if value in uses:
                 self.words += value.words
+        if self.words > self.most:
+            self.most = self.words
 
 
 class RegisterUse:
@@ -61,6 +68,7 @@ class RegisterUse:
         self.blocks = distinct_blocks(program)
         self._words: dict[int, int] = {}
         self._cheap: set[int] = set()
+        self._constants: dict[Block, int] = {}
         self._entering: dict[Block, int] = {}
         exposed, written = {}, {}
         for block in program.blocks:
@@ -70,7 +78,9 @@ class RegisterUse:
         )
         for block in self.blocks:
             live = self._live_after[block] - written[block] | exposed[block]
-            self._entering[block] = sum(map(self._words.__getitem__, live))
+            self._entering[block] = sum([self._words[name] for name in live])
+            constants = {value for item in listing[block] for value in item.constants}
+            self._constants[block] = min(sum([value.words or 1 for value in constants]), _MOST_CONSTANTS)
 
     def pressure(self, block: Block) -> Pressure:
         return Pressure(self._listing[block], self._entering[block], self._live_after[block])
@@ -82,33 +92,30 @@ class RegisterUse:
         if "minnctapersm" in self._program.kernel.function.tuning:
             return self._limit()
         # To keep to a step, it computes about a third of the cheap long-lived values again.
-        least = (
-            max(self._peak(b) - len(self._live_after[b] & self._cheap) // 3 for b in self.blocks) + OVERHEAD
-        )
-        return min(next((step for step in _STEPS if step >= least), _MOST_REGISTERS), self._limit())
+        least = max([self._as_written(b) - len(self._live_after[b] & self._cheap) // 3 for b in self.blocks])
+        return min([self._limit(), *[step for step in _STEPS if step >= least + OVERHEAD]])
 
-    def registers(self) -> int:
-        """What a thread needs with the blocks in their present order."""
+    def registers(self, peaks: dict[Block, int]) -> int:
+        """What a thread needs, given the most words that are live in each block."""
         is_inlined = all(isinstance(call.callee, Routine) and not call.saves for call in self._program.calls)
-        least = _LEAST_REGISTERS if is_inlined else _LEAST_WITH_CALLS
-        return max(max(map(self._peak, self.blocks)) + OVERHEAD, least)
+        most = max([peak + self._constants[block] for block, peak in peaks.items()])
+        return max(most + OVERHEAD, _LEAST_REGISTERS if is_inlined else _LEAST_WITH_CALLS)
 
-    def _peak(self, block: Block) -> int:
-        live, most = set(self._live_after[block]), 0
-        words = sum(map(self._words.__getitem__, live))
+    def _as_written(self, block: Block) -> int:
+        live = set(self._live_after[block])
+        words = most = sum([self._words[name] for name in live])
         for item in reversed(self._listing[block]):
-            if item.count:
-                most = max(most, words)
-                for value in item.outputs:
-                    if value.name in live:
-                        live.remove(value.name)
-                        words -= value.words
-                for value in item.operands:
-                    if value.name not in live:
-                        live.add(value.name)
-                        words += value.words
-        constants = {value for item in self._listing[block] for value in item.constants}
-        return max(most, words) + min(sum(value.words or 1 for value in constants), _MOST_CONSTANTS)
+            for value in item.outputs:
+                if value.name in live:
+                    live.remove(value.name)
+                    words -= value.words
+            for value in item.operands:
+                if value.name not in live:
+                    live.add(value.name)
+                    words += value.words
+            if words > most:
+                most = words
+        return most + self._constants[block]
 
     def _names(self, items: list[Emitted]) -> tuple[set[int], set[int]]:
         """Those that a block reads before it writes them, and those that it writes."""
