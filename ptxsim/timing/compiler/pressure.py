@@ -8,7 +8,7 @@ from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.program import Program
 from ptxsim.functional.stack import aligned
 from ptxsim.ptx.flow import propagate
-from ptxsim.timing.compiler.graph import Emitted
+from ptxsim.timing.compiler.graph import Emitted, Value
 from ptxsim.timing.compiler.translation import Listing, distinct_blocks
 
 _MOST_REGISTERS = 255
