@@ -65,7 +65,8 @@ def test_no_room_for_the_file(start, line):
     assert (ptxsim.returncode, messages) == (2, "error: cannot write out: File too large\n")
 
 
-def test_no_room_for_the_report(start):
-    with open("/dev/full", "w") as full, start(f"run {LAUNCH}", stdout=full) as ptxsim:
+def test_no_room_for_the_report_loses_no_buffer(start, tmp_path):
+    with open("/dev/full", "w") as full, start(f"run {LAUNCH} --save ../kept.npz", stdout=full) as ptxsim:
         messages = ptxsim.stderr.read()
     assert (ptxsim.returncode, messages) == (2, "error: No space left on device\n")
+    assert (tmp_path / "kept.npz").exists()

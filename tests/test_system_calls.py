@@ -31,6 +31,20 @@ def printed(template, body, arrays=None, **options):
     return launch(body, arrays, preamble=DECLARATIONS + string("template", template), **options).output
 
 
+def test_in_a_cluster_a_shared_string_is_the_blocks_own(mode):
+    body = f""".local .align 8 .b8 packed[8]; .shared .b16 text; add.u32 %r0, %b, 97; st.shared.u16 [text], %r0;
+        cvta.shared.u64 %rd0, text; MAP st.local.u64 [packed], %rd0; {PRINT}"""
+
+    def launched(mapping):
+        source = kernel_source(body.replace("MAP", mapping), [], DECLARATIONS + string("template", "%s"))
+        return ptxsim.Device(mode=mode).load_source(source).get_function("k")(2, 1, cluster=2)
+
+    for mapping in ("", "mapa.u64 %rd0, %rd0, %b;"):
+        assert sorted(launched(mapping).output) == ["a", "b"]
+    with pytest.raises(ptxsim.LaunchError, match="another block's shared memory"):
+        launched("mapa.u64 %rd0, %rd0, 1;")
+
+
 def random_conversion(rng):
     """A conversion, and its arguments as ctypes."""
     kind = rng.choice("cspdiuoxXfFeEgGaA")

@@ -61,14 +61,17 @@ def run(
         if expect:
             differences = differences_from(expected, results, Tolerance(**tolerances), plan)
 
-    if as_json:
-        click.echo(expectations_json(report, differences) if expect else run_json(report))
-    else:
-        print_run(f"{title_of(given, plan)}, {mode}" + (f", seed {seed}" if seed else ""), report, changes)
-        if differences:
-            print_expectations(differences)
-    if save and results is not None:
-        _save(save, results)
+    try:
+        if as_json:
+            click.echo(expectations_json(report, differences) if expect else run_json(report))
+        else:
+            title = f"{title_of(given, plan)}, {mode}" + (f", seed {seed}" if seed else "")
+            print_run(title, report, changes)
+            if differences:
+                print_expectations(differences)
+    finally:  # even if nobody reads the report to its end
+        if save and results is not None:
+            _save(save, results)
     differs = any(found.differing for found in differences)
     sys.exit(1 if changes is None or differs or (given.check and report.findings) else 0)
 

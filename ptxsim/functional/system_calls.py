@@ -41,7 +41,11 @@ class _Caller:
             own = wave.stack.bytes[slot, self.lane, : wave.stack.top[slot, self.lane]]
             data = own[offset : offset + most].tobytes()
         elif offset >= 0 and region == SHARED_REGION:
-            offset %= 1 << RANK_SHIFT  # which holds the block's rank in its cluster
+            rank, offset = divmod(offset, 1 << RANK_SHIFT)
+            if rank != wave.rank_in(slot) * wave.has_remote_addresses:
+                raise self.fault(
+                    "trap", "makes a call that reads another block's shared memory: not supported"
+                )
             own = wave.shared.data[wave.shared_origin[slot] :][: wave.launch.shared_size]
             data = own[offset : offset + most].tobytes()
         elif (buffer := wave.launch.memory.find(region)) and 0 <= offset < buffer.size:
