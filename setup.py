@@ -11,7 +11,12 @@ CORE = ["ptxsim/functional/barriers.py", *sorted(map(str, Path("ptxsim/timing/co
 # An editable install runs the source as it is, and so does a machine with no C compiler.
 extensions = []
 if "bdist_wheel" in sys.argv:
-    extensions = mypycify(["--config-file=", "--follow-imports=skip", *CORE], group_name="ptxsim.timing.core")
+    extensions = mypycify(
+        ["--config-file=", "--follow-imports=skip", *CORE],
+        group_name="ptxsim.timing.core",
+        opt_level="1",
+        debug_level="0",
+    )
 for extension in extensions:
     extension.optional = True
 

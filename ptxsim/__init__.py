@@ -5,6 +5,7 @@ from ptxsim.device import Device, Kernel, Module
 from ptxsim.errors import Error, LaunchError, PtxError
 from ptxsim.results import Finding, Report
 from ptxsim.tensor_map import TensorMap
+from ptxsim.timing.core.scheduling import SchedulingPolicy
 
 __version__ = "0.1.0"
 __all__ = [
@@ -17,5 +18,6 @@ __all__ = [
     "Module",
     "PtxError",
     "Report",
+    "SchedulingPolicy",
     "TensorMap",
 ]

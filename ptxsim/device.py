@@ -32,7 +32,10 @@ from ptxsim.ptx import syntax
 from ptxsim.ptx.parse import parse, parse_file, without_garbage_collection
 from ptxsim.results import Finding, Report
 from ptxsim.settings import load_settings
+from ptxsim.timing.compiler import estimated_registers
+from ptxsim.timing.core.trace import Trace
 from ptxsim.timing.engine import OutOfTime, TimedEngine, Variation
+from ptxsim.timing.memory import WarmL2
 from ptxsim.timing.segments import Schedule
 
 MODES = ("timed", "functional")
@@ -66,6 +69,7 @@ class Device:
         self._settings = settings = load_settings(gpu, config or {})
         self._machine = Machine(Path(gpu).stem, settings)
         self._memory = DeviceMemory(settings["dram.size"])
+        self._l2 = WarmL2(settings)
 
     def load(self, path: str | PathLike[str]) -> "Module":
         return Module(self, parse_file(path))
@@ -129,10 +133,13 @@ class Kernel:
         *,
         progress: Callable[[int, int], None] | None = None,
         watch: Sequence[str] = (),
+        profile: bool = False,
+        trace: bool = False,
     ) -> Report:
         """Launch. `progress` is called now and then with the blocks done and the warp instructions run.
 
         `watch` lists elements, such as "data[0]", whose events go into `report.watched`.
+        `profile` fills in `report.lines`, and `trace` `report.timeline`.
         """
         program, settings, memory = self._program, self._device._settings, self._device._memory
         grid, block = as_shape("grid", grid), as_shape("block", block)
@@ -144,19 +151,29 @@ class Kernel:
         if not isinstance(args, tuple | list):
             raise Error(f"the arguments must be a tuple or a list, not {type(args).__name__}")
 
+        if self._device._mode != "timed" and (watch or profile or trace):
+            wish = "watching" if watch else "a profile" if profile else "a trace"
+            raise Error(f"{wish} needs timed mode, since functional mode has no caches and no cycles")
+
         with passed(program, args, memory) as parameters:
             sizes = settings["sm.count"], settings["sm.max_warps"], min(limits.values())
             launch = Launch(
                 program, grid, block, shared_mem, parameters, memory, *sizes, cluster, is_explicit
             )
-            report, finished = self._run(launch, progress, watch)
+            report, finished = self._run(launch, progress, watch, profile, trace)
             report.metrics |= {f"launch__occupancy_limit_{name}": most for name, most in limits.items()}
+            report.metrics["launch__registers_per_thread"] = estimated_registers(program)
             if not finished:
                 raise LaunchError(report)
         return report
 
     def _run(
-        self, launch: Launch, progress: Callable[[int, int], None] | None, locations: Sequence[str]
+        self,
+        launch: Launch,
+        progress: Callable[[int, int], None] | None,
+        locations: Sequence[str],
+        profile: bool,
+        trace: bool,
     ) -> tuple[Report, bool]:
         device, stale_reads = self._device, StaleReads(launch, self._device._settings)
         launch.observers.append(SpinWatch(stale_reads))
@@ -171,39 +188,46 @@ class Kernel:
                 self._schedule,
                 device._settings,
                 device._variation,
+                device._l2,
                 stale_reads.on_hit,
                 stale_reads.trail,
             )
-            watch.attach(engine.gpu)
-        elif locations:
-            raise Error("watching needs timed mode, since functional mode has no caches")
+            engine.gpu.trace = Trace() if trace else None
+            watch.attach(engine)
         else:
             engine = FunctionalEngine(launch)
 
-        fatal: list[Finding] = []
-        try:
-            with without_garbage_collection(), np.errstate(all="ignore"):
-                engine.run()
-        except Fault as fault:
-            fatal = [fault.finding]
-        except Deadlock:
-            fatal = [hang(engine, engine.positions(), stale_reads)]
-        except OutOfTime:
-            fatal = [
-                Finding(
-                    "hang",
-                    f"the launch reached its limit of {engine.cycles:,} cycles, and {whereabouts(engine)}",
-                )
-            ]
-        except KeyboardInterrupt as interrupt:
-            interrupt.add_note(whereabouts(engine))
-            raise
+        fatal = _run_to_its_end(engine, stale_reads)
         findings = fatal + stale_reads.findings() + [f for o in launch.observers for f in o.findings()]
         output = "".join(launch.printed)
-        metrics = engine.metrics()
-        return Report(
-            engine.cycles, engine.warp_instructions, metrics, findings, output, watch.events()
-        ), not fatal
+        report = Report(
+            engine.cycles, engine.warp_instructions, engine.metrics(), findings, output, watch.events()
+        )
+        if isinstance(engine, TimedEngine):
+            report.lines = engine.line_costs() if profile else []
+            report.timeline = engine.timeline()
+        return report, not fatal
+
+
+def _run_to_its_end(engine: Engine, stale_reads: StaleReads) -> list[Finding]:
+    """Return what stopped the launch, if anything did."""
+    try:
+        with without_garbage_collection(), np.errstate(all="ignore"):
+            engine.run()
+    except Fault as fault:
+        return [fault.finding]
+    except Deadlock:
+        return [hang(engine, engine.positions(), stale_reads)]
+    except OutOfTime:
+        return [
+            Finding(
+                "hang", f"the launch reached its limit of {engine.cycles:,} cycles, and {whereabouts(engine)}"
+            )
+        ]
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(whereabouts(engine))
+        raise
+    return []
 
 
 def _natural(what: str, value: Any) -> int:

@@ -27,3 +27,5 @@ class Report:
     findings: list[Finding]
     output: str = ""
     watched: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # events, by location
+    lines: list[dict[str, Any]] = field(default_factory=list)  # the cost of each line of PTX
+    timeline: dict[str, list[dict[str, int]]] = field(default_factory=dict)

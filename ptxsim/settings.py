@@ -10,13 +10,23 @@ from typing import Any
 
 from ptxsim.errors import Error, suggestion
 from ptxsim.timing.core.policies import policy_choices
-from ptxsim.timing.core.steps import PIPES
+from ptxsim.timing.core.scheduling import SCHEDULING_POLICIES, SchedulingPolicy
+from ptxsim.timing.core.steps import GLOBAL_PIPE, PIPES
 
 Settings = Mapping[str, Any]  # by dotted key
 
 _FOLDER = Path(__file__).parent / "presets"
 PRESETS = sorted(path.stem for path in _FOLDER.glob("*.toml"))
-_MAY_BE_ZERO = ("latency", "_reserved", "queue_cycles", "interval", "group.size", "compiler.registers")
+_MAY_BE_ZERO = (
+    "latency",
+    "_reserved",
+    "queue_cycles",
+    "interval",
+    "group.size",
+    "compiler.registers",
+    "splits",
+    "turnaround_bytes",
+)
 _MOST = {
     "compiler.registers": 255,
     "count": 4096,
@@ -74,9 +84,21 @@ def _overridden(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
     return changed
 
 
+def _choices(key: str) -> list[str]:
+    if key == "scheduler.policy":
+        return list(SCHEDULING_POLICIES)
+    return PIPES[:GLOBAL_PIPE] if key.endswith(".pipe") else policy_choices(key)
+
+
 def _checked(key: str, value: Any, kind: type) -> Any:
+    if key == "scheduler.policy" and isinstance(value, type) and issubclass(value, SchedulingPolicy):
+        return value
+    if kind is list:
+        if not isinstance(value, list | tuple):
+            raise Error(f"setting {key} must be a list of whole numbers, not {value!r}")
+        return [_checked(key, item, int) for item in value]
     if kind is str:
-        choices = PIPES if key.endswith(".pipe") else policy_choices(key)
+        choices = _choices(key)
         is_valid, needed = value in choices, f"one of {', '.join(choices)}"
     elif kind is bool:
         is_valid, needed = isinstance(value, bool), "true or false"

@@ -38,7 +38,7 @@ def kinds(events):
     ],
 )
 def test_what_follows_a_load(then, events, holds):
-    found = watched(f"{LOAD}\n{then}", config={"l1.size": 128})
+    found = watched(f"{LOAD}\n{then}", config={"l1.size": 128, "compiler.hoist_loads": False})
     assert kinds(found) == FETCH + events
     assert found[-1]["holds"] == holds
     assert [event["line"] - found[0]["line"] for event in found] == [0] * 3 + [1] * len(events)

@@ -1,17 +1,16 @@
 """From the core's lines, sectors and requests to the user's buffers, threads and caches."""
 
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.memory import BYTE, Buffer
-from ptxsim.functional.spaces import Access
 from ptxsim.ptx.types import Array, DType
 from ptxsim.settings import Settings
 from ptxsim.timing.core.lines import LINE_BITS, LINE_BYTES, SECTOR_BYTES
 from ptxsim.timing.core.requests import Request
 from ptxsim.timing.core.sightings import COHERENT, GROUP
+from ptxsim.timing.packing import unpacked
 
 
 class Lanes(NamedTuple):
@@ -22,12 +21,10 @@ class Lanes(NamedTuple):
 
     @classmethod
     def of(cls, request: Request, line: int) -> "Lanes":
-        access = cast(Access, request.effect.access)
-        offsets = access.offsets if access.offsets.ndim == 1 else access.offsets[request.row]
-        in_line = np.broadcast_to(offsets, WARP_SIZE) + (access.buffer.base - (line << LINE_BITS))
-        is_active = request.effect.lanes[request.row] >> np.arange(WARP_SIZE) & 1 == 1
-        numbers = np.flatnonzero(is_active & (in_line >= 0) & (in_line < LINE_BYTES))
-        return cls(numbers, in_line[numbers, None] + np.arange(access.size))
+        footprint = request.effect.placement.footprints[request.row]
+        offsets = unpacked(footprint.offsets)
+        numbers = np.flatnonzero(offsets >> LINE_BITS == line - request.effect.first_line(request.row))
+        return cls(numbers, offsets[numbers, None] % LINE_BYTES + np.arange(footprint.size))
 
     def nearest(self, byte: int) -> int:
         """The lane that touches a byte, or comes closest. Of several, the last, whose store wins."""

@@ -10,13 +10,12 @@ from ptxsim.checks.cache_terms import CacheNames, Lanes, element_in, first_lane,
 from ptxsim.checks.stale_causes import Diagnosis, Handoff, fault_of_load, op_of
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.launch import Launch
-from ptxsim.functional.memory import BYTE
+from ptxsim.functional.memory import BYTE, Buffer
 from ptxsim.functional.ops import Op
-from ptxsim.functional.spaces import Access
 from ptxsim.results import Finding
 from ptxsim.settings import Settings
-from ptxsim.timing.core.interconnect import WritePacket
 from ptxsim.timing.core.lines import LINE_BITS, SECTOR_BYTES
+from ptxsim.timing.core.packets import WritePacket
 from ptxsim.timing.core.requests import Request
 from ptxsim.timing.core.sightings import GROUP, StaleHit
 from ptxsim.timing.core.trail import Sync, Trail
@@ -33,8 +32,7 @@ class _Event(NamedTuple):
 
     @classmethod
     def of(cls, request: Request, lane: int, cycle: int) -> "_Event":
-        warp = request.flight.warp
-        return cls(cycle, _op_of(request), warp.block.number, warp.number * WARP_SIZE + lane)
+        return cls(cycle, _op_of(request), request.block, request.warp * WARP_SIZE + lane)
 
     @classmethod
     def of_sync(cls, sync: Sync, now: int) -> "_Event":
@@ -43,11 +41,7 @@ class _Event(NamedTuple):
 
 
 def _op_of(request: Request) -> Op:
-    return cast(Op, request.flight.step.op)
-
-
-def _sm_of(request: Request) -> int:
-    return request.flight.warp.block.sm.number
+    return cast(Op, request.effect.op)
 
 
 class StaleReads:
@@ -70,12 +64,12 @@ class StaleReads:
         changed = np.frombuffer(hit.seen, BYTE) != np.frombuffer(hit.current, BYTE)
         unexplained = changed[lanes.spans]
         for write in reversed(hit.missed):
-            missed = unexplained & (np.frombuffer(write.mask, BYTE)[lanes.spans] != 0)
+            missed = unexplained & (np.frombuffer(write.mask(), BYTE)[lanes.spans] != 0)
             readers = missed.any(axis=1)
             if not readers.any():
                 continue
             unexplained &= ~readers[:, None]
-            pair = _op_of(hit.request).instruction.line, _op_of(write.request).instruction.line
+            pair = _op_of(hit.request).instruction.line, _op_of(write.request()).instruction.line
             if pair not in self._by_lines:
                 lane, byte = lanes.numbers[readers.argmax()], lanes.spans[missed][0]
                 self._by_lines[pair] = self._explain(hit, int(lane), int(byte), write)
@@ -83,20 +77,22 @@ class StaleReads:
 
     def _explain(self, hit: StaleHit, lane: int, byte: int, write: WritePacket) -> Finding:
         reader, loader, names = hit.request, hit.loaded_by[byte // SECTOR_BYTES], self._names
-        buffer = cast(Access, reader.effect.access).buffer
-        dtype, sm = shown_dtype(buffer), _sm_of(reader)
+        buffer = cast(Buffer, reader.effect.region.buffer)
+        dtype, sm = shown_dtype(buffer), reader.sm
         index = ((hit.line << LINE_BITS) - buffer.base + byte) // dtype.itemsize
         seen, current = (element_in(data, byte, dtype) for data in (hit.seen, hit.current))
 
-        load = _Event.of(reader, lane, reader.flight.issued_at)
-        store = _Event.of(write.request, Lanes.of(write.request, hit.line).nearest(byte), write.arrives_at)
-        fill = loader and _Event.of(loader, Lanes.of(loader, hit.line).nearest(byte), loader.flight.issued_at)
-        diagnosis = self._diagnose(reader, write.request, fill.cycle if fill else 0)
+        load = _Event.of(reader, lane, reader.issued_at)
+        store = _Event.of(
+            write.request(), Lanes.of(write.request(), hit.line).nearest(byte), write.arrives_at
+        )
+        fill = loader and _Event.of(loader, Lanes.of(loader, hit.line).nearest(byte), loader.issued_at)
+        diagnosis = self._diagnose(reader, write.request(), fill.cycle if fill else 0)
 
-        came_by_group = loader is not None and _sm_of(loader) != sm
+        came_by_group = loader is not None and loader.sm != sm
         cache = names.cache(GROUP if came_by_group else hit.level, sm)
         story = [(fill, f"loads the line into the {cache}")] if fill else []
-        story.append((store, f"writes the new value to L2, from SM {_sm_of(write.request)}"))
+        story.append((store, f"writes the new value to L2, from SM {write.request().sm}"))
         story += [(_Event.of_sync(sync, load.cycle), remark) for sync, remark in diagnosis.remarks]
         story.sort(key=lambda step: step[0].cycle)
         story.append((load, f"hits the old copy in the {names.cache(hit.level, sm)}"))
@@ -114,7 +110,7 @@ class StaleReads:
             "index": index,
             "value": seen.item(),
             "current": current.item(),
-            "store": self._details(store, write.request),
+            "store": self._details(store, write.request()),
             "fill": self._details(fill, loader) if fill and loader else None,
         }
         return Finding("stale-read", "\n".join(lines), details, count=0)
@@ -123,15 +119,11 @@ class StaleReads:
         if diagnosis := fault_of_load(self._launch.program, _op_of(load)):
             return diagnosis
         readers, writers = (
-            [
-                sync
-                for sync in self.trail.of_block(request.flight.warp.block.number)
-                if sync.op is not _op_of(request)
-            ]
+            [sync for sync in self.trail.of_block(request.block) if sync.op is not _op_of(request)]
             for request in (load, store)
         )
-        handoff = Handoff(readers, writers, filled_at, store.flight.issued_at)
-        return handoff.diagnose(load.flight.warp.number, self._names.private)
+        handoff = Handoff(readers, writers, filled_at, store.issued_at)
+        return handoff.diagnose(load.warp, self._names.private)
 
     def _step(self, event: _Event, remark: str) -> str:
         module, instruction = self._launch.program.module, event.op.instruction
@@ -144,7 +136,7 @@ class StaleReads:
 
     def _details(self, event: _Event, request: Request) -> dict[str, Any]:
         place = self._launch.identify(event.op, event.block, event.thread)
-        return place | {"sm": _sm_of(request), "cycle": event.cycle}
+        return place | {"sm": request.sm, "cycle": event.cycle}
 
 
 def _paragraph(label: str, text: str) -> str:

@@ -12,9 +12,9 @@ from ptxsim.functional.memory import Buffer
 from ptxsim.functional.ops import Op
 from ptxsim.ptx.types import DType
 from ptxsim.settings import Settings
-from ptxsim.timing.core.gpu import GPU
 from ptxsim.timing.core.lines import LINE_BITS, LINE_BYTES, SECTOR_BYTES
 from ptxsim.timing.core.sightings import COHERENT, GROUP, OWN, Cause, Tap
+from ptxsim.timing.engine import TimedEngine
 
 _NOTATION = re.compile(r"(.+)\[\s*(\d{1,20})\s*\]", re.ASCII)
 _ONLY_OWN_BYTES = ("load hit", "load merge", "store", "atomic")  # a neighbour's changes nothing for us
@@ -22,6 +22,7 @@ _ONLY_OWN_BYTES = ("load hit", "load merge", "store", "atomic")  # a neighbour's
 
 class _Location(NamedTuple):
     name: str
+    buffer: Buffer
     line: int
     byte: int
     dtype: DType
@@ -43,7 +44,7 @@ class _Location(NamedTuple):
         if index >= (length := named[0].size // dtype.itemsize):
             raise Error(f"cannot watch {text}: the length of {name} is {length:,}")
         address = named[0].base + index * dtype.itemsize
-        return cls(f"{name}[{index}]", address >> LINE_BITS, address % LINE_BYTES, dtype)
+        return cls(f"{name}[{index}]", named[0], address >> LINE_BITS, address % LINE_BYTES, dtype)
 
 
 class _History:
@@ -90,10 +91,10 @@ class Watch:
     def events(self) -> dict[str, list[dict[str, Any]]]:
         return {history.location.name: history.events for history in self._histories}
 
-    def attach(self, gpu: GPU) -> None:
-        self._gpu = gpu
+    def attach(self, engine: TimedEngine) -> None:
+        self._gpu, self._memory = engine.gpu, engine.memory
         if self._histories:
-            gpu.tap = Tap({history.location.line for history in self._histories}, self._on_event)
+            engine.gpu.tap = Tap({history.location.line for history in self._histories}, self._on_event)
 
     def _on_event(self, event: str, level: int, line: int, sectors: int, cause: Cause) -> None:
         for history in self._histories:
@@ -112,12 +113,14 @@ class Watch:
             self._record(history, event, level, cause, lane)
 
     def _record(self, history: _History, event: str, level: int, cause: Cause, lane: int) -> None:
-        location, block, names = history.location, cause.warp.block, self._names
+        location, names = history.location, self._names
         line, sector = location.line, location.byte // SECTOR_BYTES
-        history.note(names.cache(COHERENT, 0), self._gpu.l2.cell(line).data)
-        for sm in [block.sm] if history.events else self._gpu.sms:  # at first, any may be warm
+        history.note(names.cache(COHERENT, 0), self._memory.region(location.buffer).value(line))
+        for sm in self._gpu.sms:
+            if history.events and sm.number != cause.sm:  # at first, any may be warm
+                continue
             history.note(names.cache(OWN, sm.number), sm.l1.held(line, sector))
             if sm.l1.group:
                 history.note(names.cache(GROUP, sm.number), sm.l1.group.held(line, sector))
-        origin = self._launch.identify(cast(Op, cause.op), block.number, cause.warp.number * WARP_SIZE + lane)
-        history.add(self._gpu.calendar.now, event, names.cache(level, block.sm.number), origin)
+        origin = self._launch.identify(cast(Op, cause.op), cause.block, cause.warp * WARP_SIZE + lane)
+        history.add(self._gpu.calendar.now, event, names.cache(level, cause.sm), origin)

@@ -1,43 +1,44 @@
 """The port of timed mode: an access becomes an effect, which happens when its instruction issues."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
+from librt.vecs import vec
+from mypy_extensions import i64
 
 from ptxsim.functional.batch import Batch
-from ptxsim.functional.lanes import WARP_SIZE, of_first_lane
+from ptxsim.functional.lanes import LANE, WARP_SIZE, of_first_lane
 from ptxsim.functional.memory import Buffer
-from ptxsim.functional.memory_ops import AsyncCopy, Atomic, Load, Probe, Receiver, Store, Wait
+from ptxsim.functional.memory_ops import AsyncCopy, Atomic, Load, Probe, Store, Wait
 from ptxsim.functional.operands import raw_dtype
 from ptxsim.functional.ops import Op
 from ptxsim.functional.port import Arrivals, Port
 from ptxsim.functional.spaces import Access
-from ptxsim.functional.wave import Wave
 from ptxsim.ptx.types import Array
 from ptxsim.settings import Settings
 from ptxsim.timing.bulk import TimedCopyUnit
-from ptxsim.timing.coalescing import Coalesced, dense_offsets, wavefronts
-from ptxsim.timing.core.copies import AfterCopies, Commit, Copy, KnownCopy, Land, WaitForCopies
+from ptxsim.timing.core.copies import Commit, Copy, KnownCopy, WaitForCopies
 from ptxsim.timing.core.effects import (
     BarrierArrival,
+    ConstantLoad,
     Effect,
-    LocalAccess,
     Notice,
     Reading,
     SharedLoad,
     SharedUpdate,
     Sleep,
 )
-from ptxsim.timing.core.l2 import Cell
-from ptxsim.timing.core.lines import LINE_BITS, LINE_BYTES
+from ptxsim.timing.core.footprints import Footprints, Placement
+from ptxsim.timing.core.lines import LINE_BITS
 from ptxsim.timing.core.policies import routes
-from ptxsim.timing.core.requests import GlobalAtomic, GlobalEffect, GlobalLoad, GlobalStore
-from ptxsim.timing.core.steps import Inbox
+from ptxsim.timing.core.requests import GlobalAtomic, GlobalEffect, GlobalLoad, GlobalStore, LocalAccess
+from ptxsim.timing.core.updates import Add, Delegated, Update, Write
+from ptxsim.timing.memory import LaunchMemory
+from ptxsim.timing.packing import packed, place, unpacked
 from ptxsim.timing.segments import Stretch
 from ptxsim.timing.warpgroup import TimedTensorUnit
 
-_WAITS: dict[str, Callable[[list[int], list[int]], Effect]] = {
+_WAITS: dict[str, Callable[[vec[i64], list[int]], Effect]] = {
     "fence": lambda lanes, _: Effect(lanes),
     "sleep": Sleep,
     "commit": lambda lanes, _: Commit(lanes),
@@ -46,125 +47,115 @@ _WAITS: dict[str, Callable[[list[int], list[int]], Effect]] = {
 
 
 class DeferringPort(Port):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, memory: LaunchMemory) -> None:
         self._routes = routes(settings)
-        self.copy_unit = TimedCopyUnit(settings, self._add)
+        self._memory = memory
+        self._footprints = Footprints()
+        self.copy_unit = TimedCopyUnit(settings, memory, self._add)
         self.tensor_unit = TimedTensorUnit(settings, self._add)
         self._step_of: dict[Op, int] = {}
-        self._known_wavefronts: dict[tuple[bytes, int], list[int]] = {}
+        self._batch_lanes = vec[i64]()
         self.effects: list[list[Effect]] = []
-        self.cells: dict[int, Cell] = {}  # the lines that the launch has touched
 
-    def begin(self, stretch: Stretch) -> None:
+    def begin(self, stretch: Stretch, batch: Batch) -> None:
         self._step_of = stretch.step_of
-        self._known_wavefronts.clear()
+        self._batch_lanes = packed(batch.lanes)
         self.effects = [[] for _ in range(stretch.step_count)]
 
     def _add(self, op: Op, effect: Effect) -> None:
         self.effects[self._step_of[op]].append(effect)
 
-    def _time_private_access(self, batch: Batch, op: Op, access: Access) -> None:
-        if op.cost == "memory":
-            self._add(op, LocalAccess(_lanes(batch, access), max(access.size // 4, 1)))
+    def _lanes(self, batch: Batch, active: Array | None) -> vec[i64]:
+        return self._batch_lanes if active is batch.active else packed(batch.masks(active))
+
+    def _place(self, batch: Batch, access: Access) -> tuple[vec[i64], Placement]:
+        lanes = self._lanes(batch, access.active)
+        return lanes, place(self._footprints, lanes, access.offsets, access.size)
 
     def load(self, batch: Batch, op: Load, access: Access) -> Array | None:
+        if access.space == "shared":
+            self._add(op, SharedLoad(*self._place(batch, access), batch.wave.shared_bytes))
+            return None
         if access.space == "global":
-            coalesced = Coalesced(access, batch.size)
-            picks, policy = coalesced.picks_from_lines(), self._routes[op.route]
-            self._add(op, GlobalLoad(_lanes(batch, access), picks, coalesced.parts, access, policy))
-        elif access.space == "shared":
-            self._add(op, _shared_load(batch, access, self._known_wavefronts))
-        else:
-            self._time_private_access(batch, op, access)
-            return super().load(batch, op, access)
-        return None
+            lanes, placement = self._place(batch, access)
+            region = self._memory.region(access.buffer)
+            self._add(op, GlobalLoad(op, lanes, region, placement, self._routes[op.route]))
+        elif access.space == "local":
+            self._time_local(batch, op, access, writes=False)
+        elif op in self._step_of:
+            self._add(op, ConstantLoad(*self._place(batch, access), access.buffer.base))
+        return access.read()
 
     def store(self, batch: Batch, op: Store, access: Access, words: Array) -> None:
-        if access.space == "global":
-            coalesced = Coalesced(access, batch.size)
-            data = coalesced.as_lines(coalesced.in_part_order(words))
-            self._add(
-                op,
-                GlobalStore(
-                    _lanes(batch, access),
-                    coalesced.parts,
-                    access,
-                    coalesced.masks(),
-                    data,
-                    self._routes[op.route],
-                ),
-            )
-        elif access.space == "shared":
-            self._add(op, _shared_store(batch, access, words))
-        else:
-            self._time_private_access(batch, op, access)
+        if access.space == "local":
+            self._time_local(batch, op, access, writes=True)
             super().store(batch, op, access, words)
+            return
+        lanes, placement = self._place(batch, access)
+        write = Write(placement, words.tobytes())
+        if access.space == "shared":
+            self._add(op, SharedUpdate(lanes, write, batch.wave.shared_bytes, False))
+        else:
+            region = self._memory.region(access.buffer)
+            self._add(op, GlobalStore(op, lanes, region, write, self._routes[op.route]))
 
     def atomic(self, batch: Batch, op: Atomic, access: Access, operands: list[Array]) -> Array | None:
-        if access.space == "global":
-            self._add(op, _global_atomic(batch, op, access, operands))
-        elif access.space == "shared":
-            self._add(op, _shared_atomic(batch, op, access, operands))
-        else:
-            self._time_private_access(batch, op, access)
+        if access.space == "local":
+            self._time_local(batch, op, access, writes=False)
             return super().atomic(batch, op, access, operands)
+        lanes, placement = self._place(batch, access)
+        update = _update_of(op, access, placement, operands)
+        if access.space == "global":
+            region, policy = self._memory.region(access.buffer), self._routes["store"]
+            self._add(op, GlobalAtomic(op, lanes, region, update, policy, _is_integer_sum(op, access)))
+        else:
+            self._add(op, SharedUpdate(lanes, update, batch.wave.shared_bytes, True))
         return None
 
+    def _time_local(self, batch: Batch, op: Op, access: Access, writes: bool) -> None:
+        """The GPU interleaves the lanes' local memory, so that their accesses to one variable coalesce."""
+        if op.cost != "memory":
+            return  # a parameter of a call, which is passed in a register
+        stride, word = batch.wave.stack.stride, max(access.size, 4)
+        in_frame = access.offsets % stride
+        offsets = (batch.slots[:, None] * stride + in_frame - in_frame % word) * WARP_SIZE + LANE * word
+        lanes = self._lanes(batch, access.active)
+        placement = place(self._footprints, lanes, offsets, access.size)
+        self._add(op, LocalAccess(op, lanes, self._memory.local, placement, self._routes["load"], writes))
+
     def copy(self, batch: Batch, op: AsyncCopy, source: Access | None, destination: Access) -> None:
-        memory, bounds = destination.words(), _row_bounds(batch, destination)
-        indices = destination.of_active_lanes(destination.indices(), batch.size)
-        lanes = _lanes(batch, destination)
-
-        def lander(words_in: Callable[[bytes], Array], picks: Array) -> Land:
-            def land(row: int, lines: bytes) -> None:
-                span = slice(bounds[row], bounds[row + 1])
-                memory[indices[span]] = words_in(lines).take(picks[span])
-
-            return land
-
+        lanes, placement = self._place(batch, destination)
+        words = source.read() if source else np.zeros(1, raw_dtype(destination.size))
+        write = Write(placement, destination.of_active_lanes(words, batch.size).tobytes())
+        shared = batch.wave.shared_bytes
         if source and source.space == "global":
-            coalesced = Coalesced(source, batch.size)
-            picks = np.frombuffer(coalesced.picks_from_lines(), np.uint32).reshape(-1, WARP_SIZE)
-            land = lander(
-                partial(np.frombuffer, dtype=memory.dtype), source.of_active_lanes(picks, batch.size)
-            )
-            self._add(op, Copy(lanes, coalesced.parts, source, self._routes[op.route], land))
+            region, policy = self._memory.region(source.buffer), self._routes[op.route]
+            self._add(op, Copy(op, lanes, region, self._place(batch, source)[1], policy, write, shared))
         else:
-            known = (
-                source.of_active_lanes(source.read(), batch.size)
-                if source
-                else np.zeros_like(indices, memory.dtype)
-            )
-            self._add(op, KnownCopy(lanes, lander(lambda _: known, np.arange(len(indices)))))
+            self._add(op, KnownCopy(lanes, write, shared))
 
     def peek(self, buffer: Buffer, offset: int, size: int) -> bytes:
-        data = bytearray(super().peek(buffer, offset, size))
-        start = buffer.base + offset
-        for line in range(start >> LINE_BITS, (start + len(data) - 1 >> LINE_BITS) + 1):
-            if cell := self.cells.get(line):
-                low, high = max(start, line << LINE_BITS), min(start + len(data), line + 1 << LINE_BITS)
-                data[low - start : high - start] = cell.data[low % LINE_BYTES :][: high - low]
-        return bytes(data)
+        return self._memory.peek(buffer, offset, super().peek(buffer, offset, size))
 
     def when_issued(self, op: Op | None, lanes: Array, tell: Callable[[list[int]], None]) -> None:
-        self.effects[self._step_of[op] if op else -1].append(Notice(lanes.tolist(), tell))
+        self.effects[self._step_of[op] if op else -1].append(Notice(packed(lanes), tell))
 
     def when_performed(
         self, op: Op, access: Access, lanes: Array, tell: Callable[[int, range | None], None]
     ) -> None:
-        for effect in self.effects[self._step_of[op]]:
-            if isinstance(effect, GlobalEffect) and effect.access is access:
+        for effect in reversed(self.effects[self._step_of[op]]):
+            if isinstance(effect, GlobalEffect) and effect.region.buffer is access.buffer:
                 effect.on_arrival = lambda row, line: tell(
                     row, range(line << LINE_BITS, line + 1 << LINE_BITS)
                 )
+                return
 
     def probe(self, batch: Batch, op: Probe, active: Array | None) -> None:
-        self._add(op, Reading(batch.masks(active).tolist(), op.quantity))
+        self._add(op, Reading(self._lanes(batch, active), op.quantity))
 
     def wait(self, batch: Batch, op: Wait, active: Array | None) -> None:
-        lanes = batch.masks(active)
-        amounts = of_first_lane(op.amount.read(batch), lanes).tolist() if op.amount else []
-        self._add(op, _WAITS[op.reason](lanes.tolist(), amounts))
+        amounts = of_first_lane(op.amount.read(batch), batch.masks(active)).tolist() if op.amount else []
+        self._add(op, _WAITS[op.reason](self._lanes(batch, active), amounts))
 
     def arrive(self, batch: Batch, arrivals: Arrivals) -> None:
         """It happens at the segment's last step, which may be the exit of the lanes that were awaited."""
@@ -172,88 +163,24 @@ class DeferringPort(Port):
         votes = 0 if arrivals.votes is None else arrivals.votes
         for column, values in zip(table, (1, arrivals.barriers, arrivals.warps_expected, votes), strict=True):
             column[arrivals.rows] = values
-        lanes, names, expected, tallies = table.tolist()
+        lanes, names, expected, tallies = map(packed, table)
         self.effects[-1].append(BarrierArrival(arrivals.op, lanes, names, expected, tallies, arrivals.waits))
 
 
-def deliver(wave: Wave, op: Receiver, inbox: Inbox) -> None:
-    """Put all that has been served for one instruction in the registers."""
-    slots, lanes = np.fromiter(inbox.slots, np.intp), np.fromiter(inbox.lanes, np.uint32)
-    picks = np.frombuffer(b"".join(inbox.picks), np.uint32).reshape(-1, WARP_SIZE)
-    starts = np.fromiter(inbox.starts, np.intp)[:, None] // op.size
-    raw = np.frombuffer(b"".join(inbox.data), raw_dtype(op.size)).take(picks + starts)
-    inbox.clear()
-    order = slots.argsort(kind="stable")
-    while len(order):  # a warp appears twice if its lanes went to different places
-        is_repeat = np.zeros(len(order), bool)
-        is_repeat[1:] = slots[order[1:]] == slots[order[:-1]]
-        rows, order = order[~is_repeat], order[is_repeat]
-        batch = Batch(wave, slots[rows], lanes[rows])
-        op.receive(batch, raw.take(rows, axis=0), None)
-        batch.write_back()
+def _is_integer_sum(op: Atomic, access: Access) -> bool:
+    rule = op.rules[access.space]
+    return rule.ufunc is np.add and rule.dtype.kind in "iu"
 
 
-def _lanes(batch: Batch, access: Access) -> list[int]:
-    lanes: list[int] = batch.masks(access.active).tolist()
-    return lanes
+def _update_of(op: Atomic, access: Access, placement: Placement, operands: list[Array]) -> Update:
+    rule, word = op.rules[access.space], raw_dtype(access.size)
+    if access.size == 4 and _is_integer_sum(op, access):
+        return Add(placement, operands[0].tobytes())
 
-
-def _row_bounds(batch: Batch, access: Access) -> list[int]:
-    """Where each warp's lanes begin in a flat list of the active ones."""
-    return [0, *np.bitwise_count(batch.masks(access.active)).cumsum().tolist()]
-
-
-def _shared_load(batch: Batch, access: Access, known: dict[tuple[bytes, int], list[int]]) -> Effect:
-    offsets = dense_offsets(access, batch.size)
-    starts, ends = offsets.min(axis=1), offsets.max(axis=1) + access.size
-    picks = ((offsets - starts[:, None]) // access.size).astype(np.uint32).tobytes()
-    # Whole words conflict alike wherever they start, and unrolled loops repeat a few patterns.
-    if access.size < 4 or (picks, access.size) not in known:
-        known[picks, access.size] = wavefronts(offsets, access.size).tolist()
-    passes = known[picks, access.size]
-    memory = access.buffer.data.data
-    return SharedLoad(_lanes(batch, access), picks, memory, starts.tolist(), ends.tolist(), passes)
-
-
-def _shared_store(batch: Batch, access: Access, words: Array) -> Effect:
-    memory, bounds = access.words(), _row_bounds(batch, access)
-    indices = access.of_active_lanes(access.indices(), batch.size)
-
-    def perform(row: int) -> bytes:
-        lanes = slice(bounds[row], bounds[row + 1])
-        memory[indices[lanes]] = words[lanes]
-        return b""
-
-    passes = wavefronts(dense_offsets(access, batch.size), access.size).tolist()
-    return SharedUpdate(_lanes(batch, access), b"", perform, passes)
-
-
-def _shared_atomic(batch: Batch, op: Atomic, access: Access, operands: list[Array]) -> Effect:
-    memory, bounds, rule = access.words(), _row_bounds(batch, access), op.rules["shared"]
-    indices = access.of_active_lanes(access.indices(), batch.size)
-
-    def perform(row: int) -> bytes:
-        lanes = slice(bounds[row], bounds[row + 1])
-        found = rule.apply(memory, indices[lanes], [operand[lanes] for operand in operands], op.is_wanted)
+    def apply(memory: bytearray, places: vec[i64], numbers: vec[i64]) -> bytes:
+        chosen = unpacked(numbers)
+        indices = unpacked(places) // word.itemsize
+        found = rule.apply(np.frombuffer(memory, word), indices, [o[chosen] for o in operands], op.is_wanted)
         return b"" if found is None else found.tobytes()
 
-    if op.follows_copies:
-        return AfterCopies(_lanes(batch, access), perform)
-    nth_active = np.arange(len(indices)) - np.repeat(bounds[:-1], np.diff(bounds))
-    picks = access.by_lane(nth_active.astype(np.uint32)).tobytes()
-    passes = wavefronts(dense_offsets(access, batch.size), access.size)
-    return SharedUpdate(_lanes(batch, access), picks, perform, passes.tolist())
-
-
-def _global_atomic(batch: Batch, op: Atomic, access: Access, operands: list[Array]) -> Effect:
-    coalesced, rule, word = Coalesced(access, batch.size), op.rules["global"], raw_dtype(access.size)
-    operands = [coalesced.in_part_order(operand) for operand in operands]
-    bounds, indices = coalesced.bounds.tolist(), coalesced.words.astype(np.intp)
-
-    def update(part: int, line: bytes) -> tuple[bytes, bytes]:
-        lanes, memory = slice(bounds[part], bounds[part + 1]), np.frombuffer(line, word).copy()
-        found = rule.apply(memory, indices[lanes], [operand[lanes] for operand in operands], op.is_wanted)
-        return memory.tobytes(), b"" if found is None else found.tobytes()
-
-    picks = coalesced.picks_from_replies()
-    return GlobalAtomic(_lanes(batch, access), picks, coalesced.parts, access, coalesced.masks(), update)
+    return Delegated(placement, apply)

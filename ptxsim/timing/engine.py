@@ -2,31 +2,41 @@
 
 from collections.abc import Callable, Hashable
 from itertools import islice, zip_longest
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from librt.vecs import vec
+from mypy_extensions import i64
 
 from ptxsim.functional.batch import Batch
 from ptxsim.functional.control import Exit
 from ptxsim.functional.engine import AT_BARRIER, Deadlock, Engine, Position, parked_positions
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.launch import Launch
-from ptxsim.functional.meetings import BlockBarrier
-from ptxsim.functional.memory import REGION_BITS, region_base
-from ptxsim.functional.ops import WEAK, Op
+from ptxsim.functional.ops import Op
 from ptxsim.functional.wave import Wave
+from ptxsim.ptx.types import Array
 from ptxsim.settings import Settings
 from ptxsim.timing.core.events import NEVER
 from ptxsim.timing.core.feeder import Feeder, Outcome
+from ptxsim.timing.core.footprints import Footprints
 from ptxsim.timing.core.gpu import GPU
 from ptxsim.timing.core.lines import LINE_BITS, LINE_BYTES
+from ptxsim.timing.core.packets import Packet
+from ptxsim.timing.core.policies import POLICIES
+from ptxsim.timing.core.requests import GlobalLoad
 from ptxsim.timing.core.sightings import StaleHit
+from ptxsim.timing.core.stalls import COLUMNS
 from ptxsim.timing.core.trail import Trail
-from ptxsim.timing.deferred import DeferringPort, deliver
-from ptxsim.timing.metrics import memory_metrics
+from ptxsim.timing.deferred import DeferringPort
+from ptxsim.timing.memory import LaunchMemory, WarmL2
+from ptxsim.timing.metrics import metrics_of
+from ptxsim.timing.packing import deliver, packed, unpacked
+from ptxsim.timing.profile import line_costs, timeline
 from ptxsim.timing.segments import Schedule
 
 _WARPS_PREPARED_AHEAD = 1024
+_NOBODY = vec[i64]()
 
 
 class Variation(NamedTuple):
@@ -41,10 +51,6 @@ class OutOfTime(Exception):
     """The launch reached its limit of cycles."""
 
 
-def _synchronises(op: Op) -> bool:
-    return op.ordering is not WEAK or op.polls or isinstance(op, BlockBarrier)
-
-
 class TimedEngine(Engine):
     def __init__(
         self,
@@ -52,6 +58,7 @@ class TimedEngine(Engine):
         schedule: Schedule,
         settings: Settings,
         variation: Variation,
+        l2: WarmL2,
         on_stale_hit: Callable[[StaleHit], None],
         trail: Trail,
     ) -> None:
@@ -59,14 +66,11 @@ class TimedEngine(Engine):
         self._schedule = schedule
         self._variation = variation
         self._settings = settings
-        self._port = DeferringPort(settings)
-        self._buffers = {buffer.base >> REGION_BITS: buffer for buffer in launch.memory.buffers}
+        self.memory = LaunchMemory(launch.memory, l2)
+        self._port = DeferringPort(settings, self.memory)
         self._digested_at = 0
+        self._thread_instructions = 0
         self._trail = trail
-        self._syncs = [
-            [(op, index) for op, index in stretch.step_of.items() if _synchronises(op)]
-            for stretch in schedule.stretches
-        ]
         schedule.reset()
 
         resident = launch.sm_count * launch.blocks_per_sm
@@ -87,43 +91,47 @@ class TimedEngine(Engine):
             self._start,
             self._compute,
         )
-        registers = schedule.scoreboard_size
-        self.gpu = GPU(
-            settings, variation.seed, feeder, registers, self._l1_lines(), self._fetch, on_stale_hit
-        )
-        self._port.cells = self.gpu.l2.cells
+        sizes = self._l1_lines(), schedule.scoreboard_size
+        tally = packed(np.zeros(len(schedule.steps) * COLUMNS, np.int64))
+        self.gpu = GPU(settings, variation.seed, feeder, self.memory.contents, *sizes, tally, on_stale_hit)
 
     def _l1_lines(self) -> int:
-        """L1 gets what the blocks' shared memory leaves."""
-        launch = self.launch
+        """L1 gets what is left by the smallest split that holds the blocks' shared memory."""
+        launch, settings = self.launch, self._settings
         blocks = min(launch.blocks_per_sm, -(-launch.blocks // launch.sm_count))
-        shared = blocks * (launch.shared_size + self._settings["sm.shared_reserved"])
-        taken = shared if self._settings["l1.includes_shared"] else 0
-        return int(max((self._settings["l1.size"] - taken) // LINE_BYTES, 1))
+        needed = blocks * (launch.shared_size + settings["sm.shared_reserved"])
+        split = min((size for size in settings["shared.splits"] if size >= needed), default=needed)
+        return int(max((settings["l1.size"] - split * settings["l1.includes_shared"]) // LINE_BYTES, 1))
 
     def run(self) -> None:
         gpu, limit = self.gpu, self._variation.max_cycles
-        gpu.start(self.launch.blocks_per_sm)
-        if self._variation.is_warm:
-            gpu.warm(self._lines_left_behind())
-        is_in_time = gpu.calendar.run(NEVER if limit is None else min(limit, NEVER))
-        self._note_progress()
-        if not is_in_time:
-            raise OutOfTime
-        if self.blocks_finished < self.launch.blocks:
-            raise Deadlock
-        self._write_back()
-        self.gpu.close()
+        try:
+            gpu.start(self.launch.blocks_per_sm)
+            if self._variation.is_warm:
+                gpu.warm(self._lines_left_behind())
+            is_in_time = gpu.run(NEVER if limit is None else min(limit, NEVER))
+            self._note_progress()
+            if not is_in_time:
+                raise OutOfTime
+            if self.blocks_finished < self.launch.blocks:
+                raise Deadlock
+            self.memory.write_back()
+        finally:
+            gpu.close()
+            self.memory.close(gpu.calendar.now)
 
-    def _lines_left_behind(self) -> list[int]:
+    def _lines_left_behind(self) -> list[tuple[GlobalLoad, int]]:
         """As many lines as a private cache holds, from the start of each buffer, shared out evenly."""
-        spans = [
-            range(buffer.base >> LINE_BITS, buffer.base + buffer.size + LINE_BYTES - 1 >> LINE_BITS)
-            for buffer in self._buffers.values()
-            if not buffer.is_constant
-        ]
-        in_turn = (line for lines in zip_longest(*spans) for line in lines if line is not None)
-        return list(islice(in_turn, max(self.gpu.l1_lines, self.gpu.group_lines)))
+        most, spans = max(self.gpu.l1_lines, self.gpu.group_lines), []
+        nowhere = Footprints().place(vec[i64](), 1, b"", 0, 0)
+        for buffer in self.launch.memory.buffers:
+            if not buffer.is_constant:
+                nobody = GlobalLoad(None, vec[i64](), self.memory.region(buffer), nowhere, POLICIES["keep"])
+                lines = range(
+                    buffer.base >> LINE_BITS, buffer.base + buffer.size + LINE_BYTES - 1 >> LINE_BITS
+                )
+                spans.append([(nobody, line) for line in lines[:most]])
+        return list(islice((line for lines in zip_longest(*spans) for line in lines if line), most))
 
     def _note_progress(self) -> None:
         self.blocks_started, self.blocks_finished = self.gpu.dispatcher.started, self.gpu.dispatcher.finished
@@ -131,45 +139,29 @@ class TimedEngine(Engine):
     def _start(self, berths: list[int], first_block: int) -> None:
         self._wave.start(np.array(berths), first_block)
 
-    def _compute(self, number: int, slots: list[int], lanes: list[int]) -> Outcome:
+    def _compute(self, number: int, waiting: vec[i64]) -> Outcome:
         wave, stretch = self._wave, self._schedule.stretches[number]
+        labels = np.sort(unpacked(waiting))
+        batch = Batch(wave, labels >> WARP_SIZE, labels.astype(np.uint32))
         for op, inbox in stretch.deliveries:
-            if inbox.slots:
-                deliver(wave, op, inbox)
-        batch = Batch(wave, np.array(slots), np.array(lanes, np.uint32))
+            if not inbox.is_empty():
+                deliver(batch, op, inbox)
         if stretch.is_first:
             self._note_progress()
             for observer in self.launch.observers:
                 observer.on_block(self, batch, stretch.block)
             self.warp_instructions += stretch.block.instructions * batch.size
-        self._port.begin(stretch)
+        threads = batch.size * WARP_SIZE if batch.active is None else int(np.count_nonzero(batch.active))
+        self._thread_instructions += stretch.machine_instructions * threads
+        self._port.begin(stretch, batch)
         stretch.plan.run(batch)
         batch.write_back()
-        for sync, index in self._syncs[number]:
-            self._trail.follow(sync, self._port.effects[index])
-        moves = [
-            (block.rank, lanes if masks is batch.lanes else masks.tolist()) for block, masks in batch.moves
-        ]
+        for sync in stretch.syncs:
+            self._trail.follow(sync, self._port.effects[stretch.step_of[sync]])
+        moves = [(block.rank, packed(lanes)) for block, lanes in batch.moves]
         may_exit = stretch.is_last and isinstance(stretch.block.terminator, Exit)
-        exited = np.flatnonzero(wave.live[batch.slots] == 0).tolist() if may_exit else []
-        return Outcome(self._port.effects, moves, exited)
-
-    def _fetch(self, line: int) -> bytes:
-        buffer = self._buffers[line >> REGION_BITS - LINE_BITS]
-        start = (line << LINE_BITS) - buffer.base
-        return buffer.data[start : start + LINE_BYTES].tobytes().ljust(LINE_BYTES, b"\0")
-
-    def _write_back(self) -> None:
-        views: dict[int, memoryview] = {}
-        for line, cell in self.gpu.l2.cells.items():
-            if cell.is_changed:
-                region = line >> REGION_BITS - LINE_BITS
-                if region not in views:
-                    self._buffers[region].begin_writing()
-                    views[region] = self._buffers[region].data.data
-                start = (line << LINE_BITS) - region_base(region)
-                place = views[region][start : start + LINE_BYTES]
-                place[:] = cell.data[: len(place)]
+        exited = packed(batch.slots[wave.live[batch.slots] == 0]) if may_exit else _NOBODY
+        return Outcome(packed(batch.slots), self._port.effects, moves, exited)
 
     def positions(self) -> list[Position]:
         wave, positions = self._wave, []
@@ -184,21 +176,24 @@ class TimedEngine(Engine):
         return positions
 
     def memory_digest(self) -> Hashable:
-        packets = (packet for sm in self.gpu.sms for packet in sm.l1.port.in_flight.values())
         last_time, self._digested_at = self._digested_at, self.gpu.calendar.now
-        if any(packet.request.flight.issued_at < last_time for packet in packets):
+        if any(isinstance(e, Packet) and e.issued_at < last_time for e in self.gpu.calendar.pending()):
             return None
-        cells = hash(tuple(cell.data for cell in self.gpu.l2.cells.values() if cell.is_changed))
-        return cells, self._wave.memory_digest()
+        return self.memory.digest(), self._wave.memory_digest()
 
     @property
     def cycles(self) -> int:
         return self.gpu.calendar.now
 
+    @property
+    def _tally(self) -> Array:
+        return unpacked(self.gpu.tally).reshape(-1, COLUMNS)
+
     def metrics(self) -> dict[str, float]:
-        return {
-            "gpu__time_duration.sum": self.cycles * 1000 / self._settings["sm.clock_mhz"],
-            "sm__cycles_elapsed.avg": self.cycles,
-            **super().metrics(),
-            **memory_metrics(self.gpu.counters),
-        }
+        return metrics_of(self.gpu, self.launch, self._schedule, self._tally, self._thread_instructions)
+
+    def line_costs(self) -> list[dict[str, Any]]:
+        return line_costs(self.launch.program.module, self._schedule, self._tally)
+
+    def timeline(self) -> dict[str, list[dict[str, int]]]:
+        return timeline(self._schedule, self.gpu.trace) if self.gpu.trace else {}

@@ -2,45 +2,53 @@
 
 from collections.abc import Mapping, Sequence
 
-from ptxsim.functional.blocks import Block
+from librt.vecs import append
+
 from ptxsim.functional.ops import Op
-from ptxsim.timing.core.steps import NO_PIPE, Step
+from ptxsim.timing.compiler import Emitted
+from ptxsim.timing.core.steps import Step
 
 
-def wire_scoreboard(blocks: Sequence[Block], steps: Mapping[Op, Step]) -> int:
+def wire_scoreboard(listings: Sequence[list[Emitted]], steps: Mapping[Op, Step]) -> int:
     """Give each step its stall and its entries of the scoreboard, and return the number of entries."""
-    written = {op: op.writes if op.is_wanted else set[int]() for op in steps}
-    ever_written = {register for op in steps for register in written[op]}
-    slow = {register for op, step in steps.items() if not step.is_plain for register in written[op]}
+    listings = [[emitted for emitted in listing if emitted.count] for listing in listings]
+    everything = [emitted for listing in listings for emitted in listing]
+    slow = {name for emitted in everything if not steps[emitted.op].is_plain for name in emitted.writes}
+    ever_written = {name for emitted in everything for name in emitted.writes}
+    carried = {name for listing in listings for name in _read_before_written(listing)}
     entries: dict[int, int] = {}
 
-    def entry(register: int) -> int:
-        return entries.setdefault(register, len(entries))
-
-    for block in {block.terminator: block for block in blocks}.values():  # twins share their ops
-        ops = [op for op in block.ops if steps[op].pipe != NO_PIPE]
-        writer: dict[int, int] = {}  # by register, its position
-        tracked: set[tuple[int, int]] = set()
-        for position, op in enumerate(ops):
-            for register in sorted(op.reads & ever_written | written[op] & slow):
-                earlier = writer.get(register)
-                if earlier is not None and steps[ops[earlier]].is_plain:
-                    producer = steps[ops[earlier]]
-                    if position - earlier >= producer.latency:  # each issue takes a cycle at least
+    for listing in listings:
+        writers: dict[int, tuple[Step, int]] = {}  # by name: the step, and the fewest cycles before its issue
+        tracked: dict[tuple[Step, int], None] = {}
+        cycle, previous = 0, None
+        for emitted in listing:
+            step = steps[emitted.op]
+            for name in sorted(ever_written.intersection(emitted.reads) | slow.intersection(emitted.writes)):
+                if name in writers:
+                    producer, issued = writers[name]
+                    if producer.is_plain and cycle - issued >= producer.latency:
                         continue
-                    if position - earlier == 1:
-                        producer.stall = producer.latency
+                    if producer.is_plain and producer is previous:
+                        producer.stall, producer.stall_reason = producer.latency, producer.result_reason
                         continue
-                steps[op].waits_for.append(entry(register))
-                if earlier is not None:
-                    tracked.add((earlier, register))
-            writer |= dict.fromkeys(written[op], position)
+                    tracked[producer, name] = None
+                step.waits_for = append(step.waits_for, entries.setdefault(name, len(entries)))
+            writers |= dict.fromkeys(emitted.writes, (step, cycle))
+            cycle, previous = cycle + emitted.count, step
 
-        for register, position in writer.items():
-            producer = steps[ops[position]]
-            may_be_late = not producer.is_plain or len(ops) - position < producer.latency
-            if may_be_late and register in block.live_after:
-                tracked.add((position, register))
-        for position, register in sorted(tracked):
-            steps[ops[position]].writes.append(entry(register))
+        for name, (producer, issued) in writers.items():
+            if name in carried and (not producer.is_plain or cycle - issued < producer.latency):
+                tracked[producer, name] = None
+        for producer, name in tracked:
+            producer.writes = append(producer.writes, entries.setdefault(name, len(entries)))
     return len(entries)
+
+
+def _read_before_written(listing: list[Emitted]) -> set[int]:
+    names: set[int] = set()
+    for emitted in reversed(listing):
+        if not emitted.op.guard:
+            names.difference_update(emitted.writes)
+        names.update(emitted.reads)
+    return names

@@ -4,20 +4,29 @@ The timing model needs addresses, store data and branches. It does not need arit
 value until one of those depends on it, so such arithmetic is put off to the start of a later segment.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+
+import numpy as np
+from librt.vecs import vec
+from mypy_extensions import i64
 
 from ptxsim.functional.blocks import Block, Plan
 from ptxsim.functional.calls import Call, Return
-from ptxsim.functional.control import Exit, FallThrough, Jump, Switch
-from ptxsim.functional.meetings import Align, Collective
-from ptxsim.functional.memory_ops import Load, Receiver, Wait
-from ptxsim.functional.ops import Op
+from ptxsim.functional.control import Exit
+from ptxsim.functional.meetings import BlockBarrier
+from ptxsim.functional.memory_ops import Receiver
+from ptxsim.functional.ops import WEAK, Op
 from ptxsim.functional.program import Program
 from ptxsim.ptx.flow import propagate
-from ptxsim.timing.core.steps import CONTROL_PIPE, NO_PIPE, PIPES, Inbox, Segment, Step
+from ptxsim.settings import Settings
+from ptxsim.timing.compiler import emit
+from ptxsim.timing.core.stalls import COLUMNS
+from ptxsim.timing.core.steps import Inbox, Segment
+from ptxsim.timing.core.tags import CODE_CHUNK_BYTES
 from ptxsim.timing.scoreboard import wire_scoreboard
+from ptxsim.timing.steps import StepMaker
+
+_INSTRUCTION_BYTES = 16
 
 
 @dataclass
@@ -30,7 +39,9 @@ class Stretch:
     plan: Plan
     step_of: dict[Op, int]
     step_count: int
+    machine_instructions: int
     deliveries: list[tuple[Receiver, Inbox]]
+    syncs: list[Op]  # those that may explain a stale read
 
 
 @dataclass
@@ -40,25 +51,33 @@ class _Cut:
     needs: set[int]
 
 
-def _has_no_effects(op: Op) -> bool:
-    reads_parameter_or_constant = isinstance(op, Load) and not op.is_served and op.cost != "memory"
-    return (
-        op.is_pure
-        or reads_parameter_or_constant
-        or isinstance(op, FallThrough | Jump | Switch | Collective | Align)
-    )
+def _synchronises(op: Op) -> bool:
+    return op.ordering is not WEAK or op.polls or isinstance(op, BlockBarrier)
 
 
 class Schedule:
     """A program's segments. Loads are numbered; the ones that a warp is owed are its debts."""
 
-    def __init__(self, program: Program, settings: Mapping[str, Any]) -> None:
-        self._settings = settings
-        ops = dict.fromkeys(op for block in program.blocks for op in block.ops)
-        self._loads = [op for op in ops if isinstance(op, Receiver) and op.is_served and op.is_wanted]
+    def __init__(self, program: Program, settings: Settings) -> None:
+        listing, maker = emit(program), StepMaker(settings)
+        listings = list({id(each): each for each in map(listing.get, program.blocks) if each}.values())
+        self._ops = {block: [emitted.op for emitted in listing[block]] for block in program.blocks}
+        self._steps = {emitted.op: maker.step(emitted) for each in listings for emitted in each}
+        for leader in (emitted.merged_into for each in listings for emitted in each if emitted.merged_into):
+            self._steps[leader.op].width += 1
+        self.steps = list(self._steps.values())
+        self.slots = np.array([step.slots for step in self.steps])
+        self.pipes = np.array([step.pipe for step in self.steps])
+        chunks = (self.slots.cumsum() - self.slots) * _INSTRUCTION_BYTES // CODE_CHUNK_BYTES
+        for number, (step, chunk) in enumerate(zip(self.steps, chunks.tolist(), strict=True)):
+            step.tally_at, step.chunk = number * COLUMNS, chunk
+        self.scoreboard_size = wire_scoreboard(listings, self._steps)
+
+        self._loads = [op for op in self._steps if isinstance(op, Receiver) and op.is_served and op.is_wanted]
         self._number_of: dict[Op, int] = {load: number for number, load in enumerate(self._loads)}
-        self._steps = {op: self._step(op) for op in ops}
-        self.scoreboard_size = wire_scoreboard(program.blocks, self._steps)
+        self._inboxes = [Inbox() for _ in self._loads]
+        for load, number in self._number_of.items():
+            self._steps[load].debt, self._steps[load].inbox = 1 << number, self._inboxes[number]
         self.stretches: list[Stretch] = []
         self._segments: list[Segment] = []
 
@@ -72,24 +91,9 @@ class Schedule:
     def reset(self) -> None:
         """Forget what a launch that failed left behind."""
         for segment in self._segments:
-            segment.waiting.clear()
-        for load in self._loads:
-            self._steps[load].inbox.clear()
-
-    def _step(self, op: Op) -> Step:
-        pipe, latency, interval = NO_PIPE, 0, 0
-        if op.cost != "none":
-            name, latency, interval = (
-                self._settings[f"cost.{op.cost}.{k}"] for k in ("pipe", "latency", "interval")
-            )
-            pipe = PIPES.index(name)
-        step = Step(op, pipe, latency, interval)
-        step.is_plain = _has_no_effects(op)
-        step.stall = latency if pipe == CONTROL_PIPE else 0
-        step.debt = 1 << self._number_of[op] if op in self._number_of else 0
-        step.drains = op.ordering.leaves_sm and (op.ordering.releases or isinstance(op, Wait))
-        step.invalidates = op.ordering.acquires and op.ordering.leaves_sm
-        return step
+            segment.waiting = vec[i64]()
+        for inbox in self._inboxes:
+            inbox.take()
 
     def _cut(self, block: Block, debts: set[int]) -> tuple[list[_Cut], set[int]]:
         """Cut a block that is entered with the given loads unserved. Also return those left at its end."""
@@ -102,7 +106,7 @@ class Schedule:
         late_reads: set[int] = set()
         late_writes: set[int] = set()
 
-        for op in block.ops:
+        for op in self._ops[block]:
             is_last = op is block.terminator
             touched = set(owed) if isinstance(op, Call | Return | Exit) else op.reads | op.writes
             must_wait = not (touched.isdisjoint(late_writes) and op.writes.isdisjoint(late_reads))
@@ -132,7 +136,9 @@ class Schedule:
         for cut in reversed(cuts):
             plan = Plan(cut.computed, live)
             live = plan.live_before
-            issued = [op for op in cut.issued if op.cost != "none"] or cut.issued[-1:]
+            issued = [
+                op for op in cut.issued if self._steps[op].slots or not self._steps[op].is_plain
+            ] or cut.issued[-1:]
             steps = [self._steps[op] for op in issued]
             # Lanes on another path may still be owed the result of one of the segment's own loads.
             needs = sum(
@@ -140,10 +146,20 @@ class Schedule:
             )
             segment = Segment(len(self.stretches), steps, needs, block.patience)
             segment.next, following = following, segment
-            deliveries = [(self._loads[n], self._steps[self._loads[n]].inbox) for n in sorted(cut.needs)]
+            deliveries = [(self._loads[n], self._inboxes[n]) for n in sorted(cut.needs)]
             step_of = {op: index for index, op in enumerate(issued)}
             self.stretches.append(
-                Stretch(block, cut is cuts[0], cut is cuts[-1], plan, step_of, len(steps), deliveries)
+                Stretch(
+                    block,
+                    cut is cuts[0],
+                    cut is cuts[-1],
+                    plan,
+                    step_of,
+                    len(steps),
+                    sum(step.slots for step in steps),
+                    deliveries,
+                    list(filter(_synchronises, issued)),
+                )
             )
             self._segments.append(segment)
         return segment

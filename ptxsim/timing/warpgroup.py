@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from librt.vecs import vec
+from mypy_extensions import i64
 
 from ptxsim.functional.batch import Batch
 from ptxsim.functional.ops import Op
@@ -16,6 +18,7 @@ from ptxsim.ptx.types import Array
 from ptxsim.settings import Settings
 from ptxsim.timing.core.effects import Effect
 from ptxsim.timing.core.warpgroup import Issue, Job, TensorCores, WaitForJob
+from ptxsim.timing.packing import packed
 
 _F16_K = 16  # every form takes as long as the dense f16 one with the same N
 _WAVEFRONT_BYTES = 128
@@ -64,8 +67,7 @@ class TimedTensorUnit(TensorUnit):
         return numbers
 
 
-def _lanes(batch: Batch, rows: Array) -> list[int]:
+def _lanes(batch: Batch, rows: Array) -> vec[i64]:
     lanes = np.zeros_like(batch.lanes)
     lanes[rows] = batch.lanes[rows]
-    masks: list[int] = lanes.tolist()
-    return masks
+    return packed(lanes)

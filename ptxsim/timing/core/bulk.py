@@ -1,6 +1,6 @@
 """Bulk copies on their way. Each reads its source and writes its destination when it gets there.
 
-An SM's copy engine takes them in order. It reaches L2 by the SM's own port, and leaves nothing in the L1.
+An SM's copy engine takes them in order.
 """
 
 from __future__ import annotations
@@ -8,13 +8,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
+from librt.vecs import vec
+from mypy_extensions import i64
+
 from ptxsim.timing.core.copies import CopyQueue
 from ptxsim.timing.core.effects import Effect
 from ptxsim.timing.core.events import Event
+from ptxsim.timing.core.flights import Flight
 from ptxsim.timing.core.lines import count
-from ptxsim.timing.core.policies import Policy
-from ptxsim.timing.core.requests import GlobalEffect, GlobalLoad, Parts
-from ptxsim.timing.core.warp import Flight, Warp
+from ptxsim.timing.core.requests import GlobalEffect
+from ptxsim.timing.core.tiles import TileRead, TileWrite
+from ptxsim.timing.core.warp import Warp
 
 if TYPE_CHECKING:
     from ptxsim.timing.core.sm import SM
@@ -54,7 +58,7 @@ class Arrival(Event):
     def fire(self, now: int) -> None:
         land = self._land
         land(now)
-        self._warp.block.sm.land(self._warp)
+        self._warp.block.sm.land(self._warp, now)
 
 
 class Hop(Journey):
@@ -85,16 +89,16 @@ class Hop(Journey):
 
 
 class Stream(Journey):
-    """To or from global memory. `parts` has a row for each line, and it fires for every few of them."""
+    """To or from global memory. `sectors` has those of each line, and it fires for every few of them."""
 
-    def __init__(self, parts: Parts, latency: int) -> None:
-        self.parts = parts
+    def __init__(self, sectors: list[int], latency: int) -> None:
+        self._sectors = sectors
         self.latency = latency
         self._starts: list[int] = []
         self._sent = 0
 
     def set_off(self, sm: SM, now: int) -> None:
-        sectors = self.parts.sectors
+        sectors = self._sectors
         for first in range(0, max(len(sectors), 1), _LINES_AT_A_TIME):
             units = sum([count(each) for each in sectors[first : first + _LINES_AT_A_TIME]])
             self._starts.append(sm.copy_engine.reserve(now, units) + self.latency)
@@ -103,7 +107,7 @@ class Stream(Journey):
     def fire(self, now: int) -> None:
         sm, effect = self.flight.warp.block.sm, self.effect()
         first = self._sent * _LINES_AT_A_TIME
-        for row in range(first, min(first + _LINES_AT_A_TIME, len(self.parts.lines))):
+        for row in range(first, min(first + _LINES_AT_A_TIME, len(self._sectors))):
             effect.start(sm, self.flight, row, now)
         self._sent += 1
         if self._sent < len(self._starts):
@@ -118,20 +122,9 @@ class Stream(Journey):
         raise NotImplementedError
 
 
-class Gather(GlobalLoad):
-    """Keeps the lines that it reads."""
-
-    def __init__(self, lanes: list[int], parts: Parts, access: object, policy: Policy) -> None:
-        super().__init__(lanes, b"", parts, access, policy)
-        self.data = [b""] * len(lanes)
-
-    def deliver(self, flight: Flight, row: int, data: bytes) -> None:
-        self.data[row] = data
-
-
 class Fetch(Stream):
-    def __init__(self, gather: Gather, latency: int, land: Callable[[int], None]) -> None:
-        super().__init__(gather.parts, latency)
+    def __init__(self, gather: TileRead, latency: int, land: Callable[[int], None]) -> None:
+        super().__init__(gather.sectors, latency)
         self._gather = gather
         self._land = land
 
@@ -146,14 +139,16 @@ class Fetch(Stream):
 class Flush(Stream):
     """`read` takes the bytes from shared memory, and gives the effect that writes them."""
 
-    def __init__(self, parts: Parts, latency: int, groups: Groups, read: Callable[[], GlobalEffect]) -> None:
-        super().__init__(parts, latency)
+    def __init__(
+        self, sectors: list[int], latency: int, groups: Groups, read: Callable[[], TileWrite]
+    ) -> None:
+        super().__init__(sectors, latency)
         self._groups = groups
         self._number = groups.reads.issue()
         groups.writes.issue()
         self._read = read
         self._effect: GlobalEffect | None = None
-        self._outstanding = len(parts.lines) + 1
+        self._outstanding = len(sectors) + 1
 
     def effect(self) -> GlobalEffect:
         if self._effect is None:
@@ -178,7 +173,7 @@ class Flush(Stream):
 
 
 class StartCopies(Effect):
-    def __init__(self, lanes: list[int], plan: Callable[[int], list[Journey]]) -> None:
+    def __init__(self, lanes: vec[i64], plan: Callable[[int], list[Journey]]) -> None:
         super().__init__(lanes)
         self._plan = plan
 
@@ -189,7 +184,7 @@ class StartCopies(Effect):
 
 
 class CommitGroup(Effect):
-    def __init__(self, lanes: list[int], groups: list[Groups]) -> None:
+    def __init__(self, lanes: vec[i64], groups: list[Groups]) -> None:
         super().__init__(lanes)
         self._groups = groups
 
@@ -199,7 +194,7 @@ class CommitGroup(Effect):
 
 
 class WaitForGroups(Effect):
-    def __init__(self, lanes: list[int], queues: list[CopyQueue], spared: int) -> None:
+    def __init__(self, lanes: vec[i64], queues: list[CopyQueue], spared: int) -> None:
         super().__init__(lanes)
         self._queues = queues
         self._spared = spared

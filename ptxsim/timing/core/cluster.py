@@ -4,8 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from librt.vecs import vec
+from mypy_extensions import i64
+
 from ptxsim.timing.core.effects import Effect
-from ptxsim.timing.core.warp import Cluster, Flight, Warp
+from ptxsim.timing.core.flights import Flight
+from ptxsim.timing.core.stalls import BARRIER
+from ptxsim.timing.core.warp import Cluster, Warp
 
 if TYPE_CHECKING:
     from ptxsim.timing.core.sm import SM
@@ -30,7 +35,7 @@ class ClusterPhases:
 
     def wait(self, warp: Warp, op: object) -> None:
         warp.barrier = op
-        warp.hold()
+        warp.hold(BARRIER)
         self._waiting.setdefault(self._arrivals.get(warp.slot, 0), []).append(warp)
         self._reconsider()
 
@@ -55,7 +60,7 @@ class MeetCluster(Effect):
     """`known` has the barrier of each cluster, by its first berth."""
 
     def __init__(
-        self, op: object, lanes: list[int], waits: bool, known: dict[int, ClusterPhases], latency: int
+        self, op: object, lanes: vec[i64], waits: bool, known: dict[int, ClusterPhases], latency: int
     ) -> None:
         super().__init__(lanes)
         self._op = op
@@ -78,7 +83,7 @@ class MeetCluster(Effect):
 class Crossing(Effect):
     """The time that an access to another block's shared memory takes. Its bytes move at issue."""
 
-    def __init__(self, lanes: list[int], sectors: list[int], latency: int) -> None:
+    def __init__(self, lanes: vec[i64], sectors: list[int], latency: int) -> None:
         super().__init__(lanes)
         self._sectors = sectors
         self._latency = latency

@@ -5,19 +5,56 @@ Groups are counted by warp, as on hardware, which can only make a thread wait lo
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
+
+from librt.vecs import vec
+from mypy_extensions import i64
 
 from ptxsim.timing.core.effects import Effect
 from ptxsim.timing.core.events import Event
+from ptxsim.timing.core.flights import Flight
+from ptxsim.timing.core.footprints import Placement
+from ptxsim.timing.core.lines import LANES
 from ptxsim.timing.core.policies import Policy
-from ptxsim.timing.core.requests import GlobalLoad, Parts
-from ptxsim.timing.core.warp import Flight, Warp
+from ptxsim.timing.core.regions import Region
+from ptxsim.timing.core.requests import GlobalLoad
+from ptxsim.timing.core.stalls import LONG_SCOREBOARD
+from ptxsim.timing.core.updates import Update
+from ptxsim.timing.core.warp import Warp
 
 if TYPE_CHECKING:
     from ptxsim.timing.core.sm import SM
 
-Land = Callable[[int, bytes], None]  # writes one row, given the lines that it read
+
+class _SharedWrite(Event):
+    """An update of shared memory by one row, at a later time."""
+
+    def __init__(self, update: Update, memory: bytearray, row: i64) -> None:
+        self._update = update
+        self._memory = memory
+        self._row = row
+
+    def fire(self, now: int) -> None:
+        placement, row = self._update.placement, self._row
+        self._update.perform(row, placement.footprints[row].lanes, self._memory, placement.bases[row])
+
+
+class _Correction(Event):
+    """What some lanes found in a line that has changed since the launch."""
+
+    def __init__(self, placement: Placement, memory: bytearray, row: i64, lanes: i64, values: bytes) -> None:
+        footprint = placement.footprints[row]
+        self._places = [
+            placement.bases[row] + footprint.offsets[lane] for lane in range(LANES) if lanes >> lane & 1
+        ]
+        self._size = footprint.size
+        self._memory = memory
+        self._values = values
+
+    def fire(self, now: int) -> None:
+        size = self._size
+        for index, place in enumerate(self._places):
+            self._memory[place : place + size] = self._values[index * size : (index + 1) * size]
 
 
 class CopyQueue:
@@ -71,13 +108,13 @@ class Landing(Event):
         self._warp = warp
         self._queue = queue_of(warp)
         self._number = self._queue.issue()
-        self.writes: list[tuple[Land, int, bytes]] = []
+        self.writes: list[Event] = []
 
     def fire(self, now: int) -> None:
-        for land, row, lines in self.writes:
-            land(row, lines)
+        for write in self.writes:
+            write.fire(now)
         self._queue.landed(self._number, now)
-        self._warp.block.sm.land(self._warp)
+        self._warp.block.sm.land(self._warp, now)
 
 
 def _landing_of(flight: Flight) -> Landing:
@@ -88,28 +125,43 @@ def _landing_of(flight: Flight) -> Landing:
 
 
 class Copy(GlobalLoad):
-    def __init__(self, lanes: list[int], parts: Parts, access: object, policy: Policy, land: Land) -> None:
-        super().__init__(lanes, b"", parts, access, policy)
-        self._land = land
+    """`write` puts the source's bytes, as they were at the launch, in shared memory."""
+
+    def __init__(
+        self,
+        op: object,
+        lanes: vec[i64],
+        region: Region,
+        placement: Placement,
+        policy: Policy,
+        write: Update,
+        memory: bytearray,
+    ) -> None:
+        super().__init__(op, lanes, region, placement, policy)
+        self._write = write
+        self._memory = memory
 
     def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
-        _landing_of(flight)
+        _landing_of(flight).writes.append(_SharedWrite(self._write, self._memory, row))
         super().start(sm, flight, row, now)
 
-    def deliver(self, flight: Flight, row: int, data: bytes) -> None:
-        _landing_of(flight).writes.append((self._land, row, data))
+    def correct(self, flight: Flight, row: i64, lanes: i64, values: bytes) -> None:
+        _landing_of(flight).writes.append(
+            _Correction(self._write.placement, self._memory, row, lanes, values)
+        )
 
 
 class KnownCopy(Effect):
     """A copy of zeros or of constants, which reads no cache."""
 
-    def __init__(self, lanes: list[int], land: Land) -> None:
+    def __init__(self, lanes: vec[i64], write: Update, memory: bytearray) -> None:
         super().__init__(lanes)
-        self._land = land
+        self._write = write
+        self._memory = memory
 
     def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
         flight.finishes_at(now + sm.l1.latency)
-        _landing_of(flight).writes.append((self._land, row, b""))
+        _landing_of(flight).writes.append(_SharedWrite(self._write, self._memory, row))
 
 
 class Commit(Effect):
@@ -120,38 +172,16 @@ class Commit(Effect):
 class _Resume(Event):
     def __init__(self, warp: Warp) -> None:
         self._warp = warp
-        warp.hold()
+        warp.hold(LONG_SCOREBOARD)
 
     def fire(self, now: int) -> None:
         self._warp.release(now)
 
 
 class WaitForCopies(Effect):
-    def __init__(self, lanes: list[int], spared: list[int]) -> None:
+    def __init__(self, lanes: vec[i64], spared: list[int]) -> None:
         super().__init__(lanes)
         self._spared = spared
 
     def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
         queue_of(flight.warp).wait(flight.warp, self._spared[row], now)
-
-
-class _Update(Event):
-    def __init__(self, perform: Callable[[int], bytes], row: int) -> None:
-        self._perform = perform
-        self._row = row
-
-    def fire(self, now: int) -> None:
-        perform = self._perform
-        perform(self._row)
-
-
-class AfterCopies(Effect):
-    """Updates shared memory once every copy that the warp has issued so far has landed."""
-
-    def __init__(self, lanes: list[int], perform: Callable[[int], bytes]) -> None:
-        super().__init__(lanes)
-        self._perform = perform
-
-    def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
-        queue = queue_of(flight.warp)
-        queue.when_landed(queue.issued, _Update(self._perform, row), now)

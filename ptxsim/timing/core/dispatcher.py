@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, final
 
-from ptxsim.timing.core.events import Link
+from ptxsim.timing.core.events import Event, Link
 from ptxsim.timing.core.warp import ThreadBlock
 
 if TYPE_CHECKING:
@@ -13,6 +13,17 @@ if TYPE_CHECKING:
     from ptxsim.timing.core.sm import SM
 
 
+@final
+class _End(Event):
+    def __init__(self, dispatcher: Dispatcher, block: ThreadBlock) -> None:
+        self._dispatcher = dispatcher
+        self._block = block
+
+    def fire(self, now: int) -> None:
+        self._dispatcher.end(self._block)
+
+
+@final
 class Dispatcher:
     def __init__(self, gpu: GPU) -> None:
         self._gpu = gpu
@@ -30,7 +41,15 @@ class Dispatcher:
             for index in self._gpu.jitter.order(len(sms)):
                 self._offer(sms[index], place, 0)
 
-    def replace(self, block: ThreadBlock) -> None:
+    def end(self, block: ThreadBlock) -> None:
+        """Put the next block in its place, once its last loads are back."""
+        gpu = self._gpu
+        if block.ends_at > gpu.calendar.now:
+            gpu.calendar.add(block.ends_at, _End(self, block))
+            return
+        if gpu.trace is not None:
+            gpu.trace.note_block(block)
+        block.sm.vacate(block.ends_at)
         self.finished += 1
         del self.resident[block.number]
         self._feeder.give_back(block)

@@ -7,27 +7,36 @@ records, every warp that is ready for the same segment is computed with it.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import final
+
+from librt.vecs import vec
+from mypy_extensions import i64
 
 from ptxsim.timing.core.effects import Effect
+from ptxsim.timing.core.paths import Paths
 from ptxsim.timing.core.steps import Segment
 from ptxsim.timing.core.warp import Cluster, Record, ThreadBlock, Warp
 
 
+@final
 class Outcome:
     """What a batch did. `moves` pairs the rank of a basic block with each row's lanes that go there."""
 
     def __init__(
-        self, effects: list[list[Effect]], moves: list[tuple[int, list[int]]], exited_rows: list[int]
+        self,
+        slots: vec[i64],
+        effects: list[list[Effect]],
+        moves: list[tuple[int, vec[i64]]],
+        exited: vec[i64],
     ) -> None:
+        self.slots = slots
         self.effects = effects
-        self.moves = moves
-        self.exited_rows = exited_rows
+        self.ranks = vec[i64]([rank for rank, _ in moves])
+        self.lanes = vec[vec[i64]]([lanes for _, lanes in moves])
+        self.exited = exited  # slots
 
 
-Compute = Callable[[int, list[int], list[int]], Outcome]  # from a segment's number, slots and lanes
-Start = Callable[[list[int], int], None]  # puts consecutive blocks in berths
-
-
+@final
 class Feeder:
     def __init__(
         self,
@@ -37,8 +46,8 @@ class Feeder:
         blocks: int,
         cluster_size: int,
         berths: int,
-        start: Start,
-        compute: Compute,
+        start: Callable[[list[int], int], None],  # puts consecutive blocks in berths
+        compute: Callable[[int, vec[i64]], Outcome],  # takes a segment's number and its `waiting`
     ) -> None:
         self._entries = entries
         self._first_rank = first_rank
@@ -49,7 +58,7 @@ class Feeder:
         self._compute = compute
         self._prepared_count = 0
         self._prepared: list[Cluster] = []  # the next is last
-        self._warp_in: dict[int, Warp] = {}
+        self._warp_in = vec[Warp | None]([None] * (berths * len(warp_lanes)))
         self._free_berths = list(range(berths))
 
     def next_cluster(self) -> list[ThreadBlock]:
@@ -79,16 +88,14 @@ class Feeder:
         self._prepared.reverse()
 
     def _prepare_block(self, cluster: Cluster, berth: int) -> None:
-        size = len(self._warp_lanes)
+        size, entry = len(self._warp_lanes), self._entries[self._first_rank]
         block = ThreadBlock(cluster, self._prepared_count, berth, size)
         self._prepared_count += 1
         cluster.blocks.append(block)
         for number in range(size):
-            warp = Warp(block, number, berth * size + number, self._entries)
+            warp = Warp(block, number, berth * size + number, entry, self._warp_lanes[number])
             self._warp_in[warp.slot] = warp
             block.warps.append(warp)
-            warp.paths.lanes = self._warp_lanes[number]
-            warp.upcoming = self._entries[self._first_rank]
             warp.offer()
 
     def feed(self, starving: Warp) -> bool:
@@ -96,22 +103,49 @@ class Feeder:
         segment = starving.upcoming
         if segment is None or not starving.is_listed:
             return False
-        slots = sorted([warp.slot for warp in segment.waiting])
-        warps = [self._warp_in[slot] for slot in slots]
-        segment.waiting = []
+        waiting, segment.waiting = segment.waiting, vec[i64]()
         compute = self._compute
-        outcome = compute(segment.number, slots, [warp.paths.lanes for warp in warps])
-
-        for rank, lanes in outcome.moves:
-            for row, warp in enumerate(warps):
-                if lanes[row]:
-                    warp.paths.add(rank, lanes[row])
-        for row in outcome.exited_rows:
-            warps[row].has_exited = True
-        for row, warp in enumerate(warps):
-            warp.records.append(Record(segment, outcome.effects, row))
+        outcome = compute(segment.number, waiting)
+        for slot in outcome.exited:
+            self._warp(slot).has_exited = True
+        for row in range(len(outcome.slots)):
+            warp = self._warp(outcome.slots[row])
+            warp.queue(Record(segment, outcome.effects, row))
             warp.debts |= segment.incurs
-            warp.upcoming = segment.next or warp.paths.take()
+            warp.upcoming = self._branch(warp, outcome, row) if segment.next is None else segment.next
             warp.is_listed = False
             warp.offer()
         return True
+
+    def _warp(self, slot: i64) -> Warp:
+        warp = self._warp_in[slot]
+        assert warp is not None
+        return warp
+
+    def _branch(self, warp: Warp, outcome: Outcome, row: i64) -> Segment | None:
+        """Send a warp's lanes where they go, and return what it runs next."""
+        paths = warp.paths
+        if paths is None or paths.is_empty():
+            taken: i64 = 0
+            last: i64 = 0
+            for move in range(len(outcome.ranks)):
+                if outcome.lanes[move][row]:
+                    taken, last = taken + 1, move
+            if taken == 0:
+                return None
+            if taken == 1:
+                warp.lanes = outcome.lanes[last][row]
+                return self._entries[outcome.ranks[last]]
+        if paths is None:
+            paths = warp.paths = Paths(self._entries)
+        for move in range(len(outcome.ranks)):
+            if outcome.lanes[move][row]:
+                paths.add(outcome.ranks[move], outcome.lanes[move][row])
+        segment = paths.take()
+        warp.lanes = paths.lanes
+        return segment
+
+    def close(self) -> None:
+        for warp in self._warp_in:
+            if warp is not None:
+                warp.record = warp.last_record = None

@@ -3,42 +3,52 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, final
+
+from librt.vecs import vec
+from mypy_extensions import i64
 
 from ptxsim.timing.core.counters import Counters
 from ptxsim.timing.core.dispatcher import Dispatcher
 from ptxsim.timing.core.events import Calendar, Jitter
 from ptxsim.timing.core.feeder import Feeder
 from ptxsim.timing.core.group import GroupCache
-from ptxsim.timing.core.l2 import L2
+from ptxsim.timing.core.l2 import L2, Contents
 from ptxsim.timing.core.lines import LINE_BYTES
+from ptxsim.timing.core.requests import GlobalLoad
+from ptxsim.timing.core.scheduling import SCHEDULING_POLICIES, SchedulingPolicy
 from ptxsim.timing.core.sightings import StaleHit, Tap
 from ptxsim.timing.core.sm import SM
+from ptxsim.timing.core.trace import Trace
 
 
+@final
 class GPU:
     def __init__(
         self,
         settings: Mapping[str, Any],
         seed: int,
         feeder: Feeder,
-        register_count: int,
+        contents: Contents,
         l1_lines: int,
-        fetch: Callable[[int], bytes],
+        scoreboard_size: int,
+        tally: vec[i64],
         on_stale_hit: Callable[[StaleHit], None],
     ) -> None:
         self.settings = settings
         self.feeder = feeder
-        self.register_count = register_count
+        self.blank_scoreboard = vec[i64]([0] * scoreboard_size)
+        self.tally = tally  # for each step, the columns of stalls.py
         self.l1_lines = l1_lines
         self.group_lines: int = settings["group.size"] // LINE_BYTES
         self.on_stale_hit = on_stale_hit
-        self.tap: Tap | None = None  # to be set before the start
+        self.tap: Tap | None = None  # these two are to be set before the start
+        self.trace: Trace | None = None
         self.clock_mhz: int = settings["sm.clock_mhz"]
         self.calendar = Calendar(settings["dispatch.launch_latency"])
         self.jitter = Jitter(seed)
         self.counters = Counters()
-        self.l2 = L2(settings, self.counters, fetch)
+        self.l2 = L2(settings, contents, self.counters)
         self.sms: list[SM] = []
         self.groups: dict[int, GroupCache] = {}
         self.dispatcher: Dispatcher = Dispatcher(self)
@@ -48,6 +58,19 @@ class GPU:
         self.sms = [SM(self, number) for number in numbers]
         self.dispatcher.fill(self.sms, blocks_per_sm)
 
+    def run(self, last_cycle: i64) -> bool:
+        """Run until nothing is left to happen and the stores have landed. Say whether that was in time."""
+        if not self.calendar.run(last_cycle):
+            return False
+        end = max([self.calendar.now, *[sm.l1.port.last_reply_at for sm in self.sms]])
+        self.calendar.now = min(end, last_cycle)
+        return end <= last_cycle
+
+    def new_policy(self) -> SchedulingPolicy | None:
+        choice = self.settings["scheduler.policy"]
+        kind = SCHEDULING_POLICIES.get(choice, choice)
+        return None if kind is None else kind(self.settings["scheduler.warp_limit"])
+
     def group_of(self, sm: int) -> GroupCache | None:
         if not self.group_lines:
             return None
@@ -56,17 +79,19 @@ class GPU:
             self.groups[number] = GroupCache(self, number)
         return self.groups[number]
 
-    def warm(self, lines: list[int]) -> None:
+    def warm(self, lines: list[tuple[GlobalLoad, int]]) -> None:
         """Each cache takes as many of the lines as it holds."""
         for sm in self.sms:
-            for line in lines[: self.l1_lines]:
-                sm.l1.preload(line)
+            for nobody, line in lines[: self.l1_lines]:
+                sm.l1.preload(nobody, line)
         for group in self.groups.values():
-            for line in lines[: self.group_lines]:
-                group.preload(self.l2.cell(line))
+            for nobody, line in lines[: self.group_lines]:
+                group.preload(nobody.region, line)
 
     def close(self) -> None:
-        """Free the caches now. Leaving them to the cycle collector would cost a tenth of the run."""
+        """Let go of packets, flights and records, which the cycle collector cannot see through."""
+        self.calendar.clear()
+        self.feeder.close()
         for sm in self.sms:
             sm.l1.invalidate()
-        self.l2.clear()
+            sm.l1.port.close()

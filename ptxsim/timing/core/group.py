@@ -9,16 +9,21 @@ from __future__ import annotations
 from collections import OrderedDict
 from typing import TYPE_CHECKING
 
-from ptxsim.timing.core.interconnect import Packet
-from ptxsim.timing.core.l2 import Cell
+from mypy_extensions import i64
+
+from ptxsim.timing.core.events import NEVER, Event
+from ptxsim.timing.core.fills import Fill
+from ptxsim.timing.core.flights import Flight
 from ptxsim.timing.core.lines import ALL_SECTORS, SECTORS, blend_sectors, count
+from ptxsim.timing.core.packets import Packet
 from ptxsim.timing.core.policies import Policy
-from ptxsim.timing.core.requests import Request
+from ptxsim.timing.core.regions import SEVERAL, Region
+from ptxsim.timing.core.requests import GlobalLoad, Request
 from ptxsim.timing.core.sightings import GROUP, StaleHit
 
 if TYPE_CHECKING:
     from ptxsim.timing.core.gpu import GPU
-    from ptxsim.timing.core.l1 import Fill
+    from ptxsim.timing.core.interconnect import Port
 
 
 class Supply:
@@ -27,61 +32,67 @@ class Supply:
     def __init__(self, request: Request | None, data: bytes) -> None:
         self.request = request
         self.data = data
-        self.is_back = bool(data)
-        self.awaited_by: list[tuple[Errand, int]] = []  # each with the sectors that it wants
+        self.back_at = 0 if data else NEVER
+        self.awaited_by: list[tuple[RelayedFill, int]] = []  # each with the sectors that it wants
 
 
-class Errand:
-    """Gathers the sectors for a fill of an SM's cache."""
+class RelayedFill(Fill):
+    """A fill of an SM's cache that gathers its sectors from the group's."""
 
-    def __init__(self, fill: Fill, cycle: int, latency: int) -> None:
-        self._fill = fill
-        self._cycle = cycle
-        self._latency = latency
-        self._data = b""
-        self._unread = fill.sectors
-        self._away = fill.sectors
+    def __init__(
+        self, port: Port, effect: GlobalLoad, flight: Flight, row: i64, line: i64, sectors: i64
+    ) -> None:
+        super().__init__(port, effect, flight, row, line, sectors)
+        self.loaded_by: list[Request | None] = [None] * SECTORS
+        self.ready_at = 0
+        self.latency = 0
+        self._gathered = b""
+        self._unread = sectors
+
+    def loader(self, sector: int) -> Request | None:
+        return self.loaded_by[sector]
 
     def draw_on(self, supply: Supply, sectors: int) -> None:
-        if supply.data:
-            self.read(supply.data, sectors)
-        if supply.is_back:
-            self.back(sectors, self._cycle)
-        else:
+        for sector in range(SECTORS):
+            if sectors >> sector & 1:
+                self.loaded_by[sector] = supply.request
+        if not supply.data:
             supply.awaited_by.append((self, sectors))
-
-    def read(self, data: bytes, sectors: int) -> None:
-        self._data = blend_sectors(self._data, data, sectors) if self._data else data
+            return
+        self._gathered = blend_sectors(self._gathered or supply.data, supply.data, sectors)
+        self.ready_at = max(self.ready_at, supply.back_at)
         self._unread &= ~sectors
         if not self._unread:
-            self._fill.supply(self._data)
-
-    def back(self, sectors: int, now: int) -> None:
-        self._away &= ~sectors
-        if not self._away:
-            self._fill.port.answer(self._fill, max(now, self._cycle) + self._latency)
+            self.supply(self._gathered, self.ready_at + self.latency)
 
 
 class SupplyPacket(Packet):
-    def __init__(self, group: GroupCache, fill: Fill, sectors: int, supply: Supply) -> None:
-        super().__init__(fill.port, fill.request, fill.cell, sectors)
+    def __init__(self, group: GroupCache, fill: Fill, flight: Flight, sectors: int, supply: Supply) -> None:
+        super().__init__(fill.port, fill.effect, flight, fill.row, fill.line, sectors)
         self._group = group
         self._supply = supply
 
-    def reach_l2(self, now: int) -> int:
-        self._supply.data = self.cell.data
-        for errand, sectors in self._supply.awaited_by:
-            errand.read(self.cell.data, sectors)
-        return self.port.l2.read(self.cell, self.sectors, now)
+    def reach_l2(self, now: i64) -> None:
+        port, supply, region, line = self.port, self._supply, self.effect.region, self.line
+        streams = self.effect.policy.streams_in_l2
+        leaves_at = port.l2.read(region.page(line), line, self.sectors, port.side, streams, now)
+        supply.data, supply.back_at = region.value(line), port.reply(leaves_at, 0, now)
+        waiting, supply.awaited_by = supply.awaited_by, []
+        for fill, sectors in waiting:
+            fill.draw_on(supply, sectors)
+        port.complete_load(self, supply.back_at)
+        if port.tap is not None and line in port.tap.lines:
+            port.calendar.add(supply.back_at, _Return(self._group, supply, self))
 
-    def reach_sm(self, done_at: int) -> None:
-        supply, tap = self._supply, self.port.tap
-        supply.is_back = True
-        for errand, sectors in supply.awaited_by:
-            errand.back(sectors, self.port.calendar.now)
-        supply.awaited_by.clear()
-        if tap is not None:
-            tap.see("fill", GROUP, self.cell.line, self._group.sectors_from(supply, self.cell), self.request)
+
+class _Return(Event):
+    def __init__(self, group: GroupCache, supply: Supply, packet: Packet) -> None:
+        self._group = group
+        self._supply = supply
+        self._packet = packet
+
+    def fire(self, now: int) -> None:
+        self._group.announce(self._supply, self._packet.line, self._packet.request())
 
 
 class GroupCache:
@@ -96,24 +107,24 @@ class GroupCache:
     def invalidate(self) -> None:
         self._lines.clear()
 
-    def preload(self, cell: Cell) -> None:
-        supply: Supply | None = Supply(None, cell.data)
-        self._lines[cell.line] = [supply] * SECTORS
-        cell.note_many_readers()
+    def preload(self, region: Region, line: int) -> None:
+        supply: Supply | None = Supply(None, region.value(line))
+        self._lines[line] = [supply] * SECTORS
+        region.page(line).note_reader(line, SEVERAL)
 
     def held(self, line: int, sector: int) -> bytes:
         """The line that a sector is served from; empty if there is none."""
         supplies = self._lines.get(line)
         supply = None if supplies is None else supplies[sector]
-        return supply.data if supply is not None and supply.is_back else b""
+        return supply.data if supply is not None and supply.back_at <= self._gpu.calendar.now else b""
 
     def claimed(self, line: int) -> int:
         """The sectors that are here or on their way."""
         supplies = self._lines.get(line)
         return 0 if supplies is None else ALL_SECTORS & ~_sectors_of(supplies, None)
 
-    def sectors_from(self, supply: Supply, cell: Cell) -> int:
-        return _sectors_of(self._lines.get(cell.line, []), supply)
+    def announce(self, supply: Supply, line: int, request: Request) -> None:
+        self._see("fill", line, _sectors_of(self._lines.get(line, []), supply), request)
 
     def drop(self, line: int, sectors: int, request: Request) -> None:
         supplies = self._lines.get(line)
@@ -122,57 +133,54 @@ class GroupCache:
             _assign(supplies, sectors, None)
             self._see("drop", line, dropped, request)
 
-    def load(self, fill: Fill, policy: Policy, cycle: int, loaded_by: list[Request | None]) -> None:
-        """Get an SM's fill its sectors, and note in `loaded_by` whose load first fetched each."""
-        request, line = fill.request, fill.cell.line
-        errand, missing = Errand(fill, cycle, self._latency), fill.sectors
-        fill.cell.note_many_readers()
-        fill.port.track(fill)
+    def load(self, fill: RelayedFill, flight: Flight, policy: Policy, cycle: int) -> None:
+        request, line, missing = fill.request(), fill.line, fill.sectors
+        fill.ready_at, fill.latency = cycle, self._latency
+        fill.effect.region.page(line).note_reader(line, SEVERAL)
+        fill.port.track_load(fill, cycle)
         if policy.may_hit and line in self._lines:
             self._lines.move_to_end(line)
-            missing = self._serve(errand, fill, loaded_by)
+            missing = self._serve(fill, request)
         self._gpu.counters.group_sectors += count(fill.sectors)
         self._gpu.counters.group_sector_hits += count(fill.sectors & ~missing)
         self._see("load miss", line, missing, request)
         if policy.drops:
             self.drop(line, fill.sectors, request)
         if missing:
-            self._fetch(errand, fill, missing, policy, cycle)
+            self._fetch(fill, flight, missing, policy, cycle)
         if policy.streams and line in self._lines:
             self._lines.move_to_end(line, False)
 
-    def _serve(self, errand: Errand, fill: Fill, loaded_by: list[Request | None]) -> int:
+    def _serve(self, fill: RelayedFill, request: Request) -> int:
         """Serve what is here or on its way, and return the sectors that are left."""
-        cell, missing = fill.cell, fill.sectors
-        supplies = self._lines[cell.line]
+        region, line, missing = fill.effect.region, fill.line, fill.sectors
+        supplies = self._lines[line]
         for sector, supply in enumerate(supplies):
             if supply is None or not missing >> sector & 1:
                 continue
             sectors = missing & _sectors_of(supplies, supply)
             missing &= ~sectors
-            for each in range(SECTORS):
-                if sectors >> each & 1:
-                    loaded_by[each] = supply.request
-            errand.draw_on(supply, sectors)
-            self._see("load hit" if supply.is_back else "load merge", cell.line, sectors, fill.request)
-            if supply.data and cell.missed is not None:
-                current = blend_sectors(supply.data, cell.data, sectors)
+            fill.draw_on(supply, sectors)
+            is_back = supply.back_at <= request.issued_at
+            self._see("load hit" if is_back else "load merge", line, sectors, request)
+            if supply.data and (missed := region.missed(line)):
+                current = blend_sectors(supply.data, region.value(line), sectors)
                 if current != supply.data:
-                    missed = list(cell.missed.values())
-                    self._gpu.on_stale_hit(
-                        StaleHit(fill.request, GROUP, cell.line, supply.data, current, missed, loaded_by)
-                    )
+                    hit = StaleHit(request, GROUP, line, supply.data, current, missed, fill.loaded_by)
+                    self._gpu.on_stale_hit(hit)
         return missing
 
-    def _fetch(self, errand: Errand, fill: Fill, sectors: int, policy: Policy, cycle: int) -> None:
-        supply, line = Supply(fill.request, b""), fill.cell.line
-        errand.draw_on(supply, sectors)
+    def _fetch(self, fill: RelayedFill, flight: Flight, sectors: int, policy: Policy, cycle: int) -> None:
+        supply, line = Supply(fill.request(), b""), fill.line
+        fill.draw_on(supply, sectors)
         if policy.allocates:
             if line not in self._lines:
-                self._make_room(fill.request)
+                self._make_room(fill.request())
                 self._lines[line] = [None] * SECTORS
             _assign(self._lines[line], sectors, supply)
-        fill.port.send(SupplyPacket(self, fill, sectors, supply), 1, cycle)
+        packet = SupplyPacket(self, fill, flight, sectors, supply)
+        fill.port.send_load(packet, cycle)
+        flight.performed_at = max(flight.performed_at, packet.arrives_at)
 
     def _make_room(self, request: Request) -> None:
         if len(self._lines) >= self._gpu.group_lines:

@@ -2,187 +2,156 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections import deque
+from typing import TYPE_CHECKING, Final, final
 
-from ptxsim.timing.core.events import Event, Link
-from ptxsim.timing.core.l2 import L2, Cell
-from ptxsim.timing.core.lines import ALL_SECTORS, SECTOR_BYTES, blend, count
-from ptxsim.timing.core.requests import Request, Update
-from ptxsim.timing.core.sightings import COHERENT, Tap
+from librt.vecs import append, vec
+from mypy_extensions import i64
+
+from ptxsim.timing.core.events import Link
+from ptxsim.timing.core.l2 import L2
+from ptxsim.timing.core.lines import SECTOR_BYTES
+from ptxsim.timing.core.packets import Packet, StorePacket
+from ptxsim.timing.core.sightings import Tap
 from ptxsim.timing.core.warp import Warp
 
 if TYPE_CHECKING:
     from ptxsim.timing.core.gpu import GPU
 
 
-class Packet(Event):
-    """An access to one line. It fires twice: when it reaches L2, and when its reply is back."""
+_UNTRACKED: Final = -1
 
-    def __init__(self, port: Port, request: Request, cell: Cell, sectors: int) -> None:
-        self.port = port
-        self.request = request
-        self.cell = cell
-        self.sectors = sectors
-        self.serial = 0
-        self.arrives_at = 0
-        self.has_arrived = False
 
-    def fire(self, now: int) -> None:
-        if self.has_arrived:
-            self.port.receive(self, now)
+@final
+class _Window:
+    """The SM's loads in flight, or its writes. There is room for `size`, and they leave in order."""
+
+    def __init__(self, size: i64) -> None:
+        self._size = size
+        self._ends = vec[i64]()  # a ring; until a reply's cycle is known, the soonest that it can be
+        self.sent: i64 = 0
+        self.unanswered: i64 = 0
+
+    def has_room_at(self) -> i64:
+        return 0 if self.sent < self._size else self._ends[self.sent % self._size]
+
+    def enter(self, soonest_end: i64) -> i64:
+        ticket = self.sent
+        if ticket < self._size:
+            self._ends = append(self._ends, soonest_end)
         else:
-            self.has_arrived = True
-            effect, port = self.request.effect, self.port
-            on_arrival = effect.on_arrival
-            if on_arrival is not None:
-                on_arrival(self.request.row, self.cell.line)
-            port.reply(self, self.reach_l2(now))
-            if effect.streams_in_l2:
-                port.l2.stream(self.cell)
-            if port.tap is not None:
-                port.tap.see(self.event(), COHERENT, self.cell.line, self.sectors, self.request)
+            self._ends[ticket % self._size] = max(self._ends[ticket % self._size], soonest_end)
+        self.sent += 1
+        self.unanswered += 1
+        return ticket
 
-    def event(self) -> str:
-        return "load"
-
-    def reach_l2(self, now: int) -> int:
-        """Read or change the value, and return the cycle in which the reply leaves."""
-        raise NotImplementedError
-
-    def reply_sectors(self) -> int:
-        return 0
-
-    def reach_sm(self, done_at: int) -> None:
-        pass
+    def answer(self, ticket: i64, end: i64) -> None:
+        self._ends[ticket % self._size] = max(self._ends[ticket % self._size], end)
+        self.unanswered -= 1
 
 
-class WritePacket(Packet):
-    def __init__(self, port: Port, request: Request, cell: Cell, sectors: int, mask: bytes) -> None:
-        super().__init__(port, request, cell, sectors)
-        self.mask = mask
+@final
+class _Drain:
+    """A warp that waits for the replies to all earlier packets, and then for `latency`."""
 
-
-class StorePacket(WritePacket):
-    def __init__(
-        self, port: Port, request: Request, cell: Cell, sectors: int, mask: bytes, data: bytes
-    ) -> None:
-        super().__init__(port, request, cell, sectors, mask)
-        self.data = data
-
-    def event(self) -> str:
-        return "store"
-
-    def reach_l2(self, now: int) -> int:
-        self.cell.change(blend(self.cell.data, self.data, self.mask), self)
-        return self.port.l2.write(self.cell, self.sectors, now)
-
-
-class AtomicPacket(WritePacket):
-    def __init__(
-        self, port: Port, request: Request, cell: Cell, sectors: int, mask: bytes, part: int, update: Update
-    ) -> None:
-        super().__init__(port, request, cell, sectors, mask)
-        self._part = part
-        self._update = update
-        step = request.flight.step
-        self._is_awaited = step.debt != 0 or step.invalidates
-        if self._is_awaited:
-            request.expect_reply()
-
-    def event(self) -> str:
-        return "atomic"
-
-    def reach_l2(self, now: int) -> int:
-        update = self._update
-        data, found = update(self._part, self.cell.data)
-        self.cell.change(data, self)
-        if self._is_awaited:
-            self.request.take(self._part, found, ALL_SECTORS)
-            self.request.served()
-        return self.port.l2.update(self.cell, self.sectors, now)
-
-    def reply_sectors(self) -> int:
-        return count(self.sectors) if self._is_awaited else 0
-
-    def reach_sm(self, done_at: int) -> None:
-        if self._is_awaited:
-            self.request.flight.finished(done_at)
-
-
-class Drain:
-    """A warp that waits for the packets sent before `serial`."""
-
-    def __init__(self, warp: Warp, serial: int, remaining: int) -> None:
+    def __init__(self, warp: Warp, loads: _Window, writes: _Window, earliest: i64, latency: i64) -> None:
         self.warp = warp
-        self.serial = serial
-        self.remaining = remaining
+        self.loads_before = loads.sent
+        self.writes_before = writes.sent
+        self.unanswered = loads.unanswered + writes.unanswered
+        self.ends_at = earliest
+        self.latency = latency
 
 
+@final
 class Port:
     """One SM's packets. Those for one line reach L2 in order; all others may overtake each other."""
 
-    def __init__(self, gpu: GPU, sm: int, group_order: dict[int, int] | None) -> None:
+    def __init__(self, gpu: GPU, sm: i64, group_order: dict[int, int] | None) -> None:
         settings = gpu.settings
         self.sm = sm
         self.l2: L2 = gpu.l2
-        self.in_flight: dict[int, Packet] = {}
+        self.side: i64 = sm % gpu.l2.sides
         self.tap: Tap | None = gpu.tap
         self.calendar = gpu.calendar
+        self.l1_latency: i64 = settings["l1.latency"]
+        self.last_reply_at: i64 = 0
+        self.stores: deque[StorePacket] = deque()  # every one that has yet to arrive, and some that have
         self._jitter = gpu.jitter
-        self._travel: int = settings["interconnect.latency"]
-        self._l1_latency: int = settings["l1.latency"]
+        self._travel: i64 = settings["interconnect.latency"]
         self._outward = Link(settings["interconnect.request_bytes_per_cycle"] / SECTOR_BYTES)
         self._inward = Link(settings["interconnect.reply_bytes_per_cycle"] / SECTOR_BYTES)
-        self._sent = 0
+        self._loads = _Window(settings["l1.loads_in_flight"])
+        self._writes = _Window(settings["l1.stores_in_flight"])
         # By line. One SM's link keeps order by itself, unless there is jitter.
         self._last_arrival: dict[int, int] = {} if group_order is None else group_order
         self._must_keep_order: bool = gpu.jitter.is_on or group_order is not None
-        self._drains: list[Drain] = []
+        self._drains: list[_Drain] = []
 
-    def send(self, packet: Packet, sectors: int, cycle: int) -> None:
-        arrival = self._outward.reserve(cycle, sectors) + self._travel
+    def admits_at(self, is_write: bool) -> i64:
+        return self._writes.has_room_at() if is_write else self._loads.has_room_at()
+
+    def send_load(self, packet: Packet, cycle: i64) -> None:
+        self._send(packet, self._outward.unit, cycle)
+        self.track_load(packet, packet.arrives_at + self._travel)
+
+    def track_load(self, packet: Packet, soonest_end: i64) -> None:
+        """Releases will wait for it."""
+        packet.ticket = self._loads.enter(soonest_end)
+
+    def send_write(self, packet: Packet, sectors: i64, least_ticks: i64, cycle: i64) -> None:
+        self._send(packet, max(sectors * self._outward.unit, least_ticks), cycle)
+        packet.ticket = self._writes.enter(packet.arrives_at + self._travel)
+
+    def send_bulk(self, packet: Packet, sectors: i64, cycle: i64) -> None:
+        """The copy engine keeps track of its own packets."""
+        self._send(packet, sectors * self._outward.unit, cycle)
+        packet.ticket = _UNTRACKED
+
+    def _send(self, packet: Packet, duration: i64, cycle: i64) -> None:
+        arrival = self._outward.occupy(cycle, duration) + self._travel
         if self._must_keep_order:
-            line = packet.cell.line
-            arrival = max(arrival + self._jitter.delay(), self._last_arrival.get(line, 0))
-            self._last_arrival[line] = arrival
+            arrival = max(arrival + self._jitter.delay(), self._last_arrival.get(packet.line, 0))
+            self._last_arrival[packet.line] = arrival
         packet.arrives_at = arrival
-        self.track(packet)
         self.calendar.add(arrival, packet)
 
-    def track(self, packet: Packet) -> None:
-        """Releases will wait for it."""
-        packet.serial = self._sent
-        self.in_flight[self._sent] = packet
-        self._sent += 1
+    def reply(self, leaves_at: i64, sectors: i64, now: i64) -> i64:
+        """When a reply is back. It is charged to the link now, so a slow one holds up no other."""
+        cycle = max(leaves_at, self._inward.reserve(now + self.l2.latency, sectors))
+        return cycle + self._travel + self._jitter.delay()
 
-    def latest(self) -> Packet | None:
-        return self.in_flight.get(self._sent - 1)
+    def complete_load(self, packet: Packet, back_at: i64) -> None:
+        self._note_reply(packet.ticket, False, back_at)
 
-    def answer(self, packet: Packet, cycle: int) -> None:
-        """Reply to a packet that was tracked, and not sent to L2."""
-        packet.has_arrived = True
-        self.calendar.add(cycle, packet)
+    def complete_write(self, packet: Packet, leaves_at: i64, sectors: i64, now: i64) -> i64:
+        back_at = self.reply(leaves_at, sectors, now)
+        self._note_reply(packet.ticket, True, back_at)
+        while self.stores and self.stores[0].has_arrived:
+            self.stores.popleft()
+        return back_at
 
-    def reply(self, packet: Packet, cycle: int) -> None:
-        self.calendar.add(cycle + self._travel + self._jitter.delay(), packet)
+    def _note_reply(self, ticket: i64, is_write: bool, back_at: i64) -> None:
+        if ticket == _UNTRACKED:
+            return
+        (self._writes if is_write else self._loads).answer(ticket, back_at)
+        self.last_reply_at = max(self.last_reply_at, back_at)
+        for drain in self._drains:
+            if ticket < (drain.writes_before if is_write else drain.loads_before):
+                drain.unanswered -= 1
+                drain.ends_at = max(drain.ends_at, back_at)
+        self._end_drains()
 
-    def receive(self, packet: Packet, now: int) -> None:
-        del self.in_flight[packet.serial]
-        packet.reach_sm(self._inward.reserve(now, packet.reply_sectors()) + self._l1_latency)
-        if self._drains:
-            for drain in self._drains:
-                if packet.serial < drain.serial:
-                    drain.remaining -= 1
-            while self._drains and not self._drains[0].remaining:
-                self._end_drain(self._drains.pop(0).warp)
-
-    def release_when_drained(self, warp: Warp) -> None:
+    def release_when_drained(self, warp: Warp, latency: i64) -> None:
         """Let a held warp go once every access that the SM has made so far is complete."""
-        if self.in_flight:
-            self._drains.append(Drain(warp, self._sent, len(self.in_flight)))
-        else:
-            self._end_drain(warp)
+        earliest = max(self.calendar.now, self.last_reply_at)
+        self._drains.append(_Drain(warp, self._loads, self._writes, earliest, latency))
+        self._end_drains()
 
-    def _end_drain(self, warp: Warp) -> None:
-        """Even with nothing to wait for, a fence costs a trip to L2."""
-        warp.release(self.calendar.now + 2 * self._travel + self.l2.latency)
+    def _end_drains(self) -> None:
+        while self._drains and not self._drains[0].unanswered:
+            drain = self._drains.pop(0)
+            drain.warp.release(drain.ends_at + drain.latency)
+
+    def close(self) -> None:
+        self.stores.clear()

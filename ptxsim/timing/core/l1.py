@@ -5,267 +5,252 @@ The rules that it follows are in docs/memory-model.md.
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from typing import TYPE_CHECKING
+from collections import deque
+from typing import TYPE_CHECKING, final
 
-from ptxsim.timing.core.group import GroupCache
-from ptxsim.timing.core.interconnect import AtomicPacket, Packet, Port, StorePacket, WritePacket
-from ptxsim.timing.core.l2 import Cell
-from ptxsim.timing.core.lines import ALL_SECTORS, SECTORS, blend, blend_sectors, count
-from ptxsim.timing.core.policies import Policy
-from ptxsim.timing.core.requests import Request, Update
+from mypy_extensions import i64
+
+from ptxsim.timing.core.events import FRACTION_BITS, ticks
+from ptxsim.timing.core.fills import Fill
+from ptxsim.timing.core.flights import Flight
+from ptxsim.timing.core.footprints import Footprint
+from ptxsim.timing.core.group import GroupCache, RelayedFill
+from ptxsim.timing.core.interconnect import Port
+from ptxsim.timing.core.lines import ALL_SECTORS, SECTORS, blend_sectors, count
+from ptxsim.timing.core.packets import AtomicPacket, SpillPacket, StorePacket, WritePacket
+from ptxsim.timing.core.regions import UNCHANGED
+from ptxsim.timing.core.requests import (
+    GlobalAtomic,
+    GlobalEffect,
+    GlobalLoad,
+    GlobalStore,
+    LocalAccess,
+    request_of,
+)
 from ptxsim.timing.core.sightings import GROUP, OWN, Cause, StaleHit, Tap
+from ptxsim.timing.core.stalls import SECTORS_HIT
 from ptxsim.timing.core.warp import Warp
 
 if TYPE_CHECKING:
+    from ptxsim.timing.core.events import Link
     from ptxsim.timing.core.gpu import GPU
 
 
-class Copy:
-    """A line of the L1."""
-
-    def __init__(self, cell: Cell) -> None:
-        self.cell = cell
-        self.data = b""
-        self.valid = 0
-        self.fills: list[Fill] = []
-        self.loaded_by: list[Request | None] = [None] * SECTORS
-
-    def claimed(self) -> int:
-        """The sectors that are here or on their way."""
-        sectors = self.valid
-        for fill in self.fills:
-            sectors |= fill.wanted
-        return sectors
-
-
-class Waiter:
-    def __init__(self, request: Request, part: int, sectors: int, stores_before: int) -> None:
-        self.request = request
-        self.part = part
-        self.sectors = sectors
-        self.stores_before = stores_before
-
-
-class Fill(Packet):
-    """A read of the next level. Later loads of its sectors merge into it, until it is cancelled."""
-
-    def __init__(self, l1: L1, request: Request, cell: Cell, sectors: int, copy: Copy | None) -> None:
-        super().__init__(l1.port, request, cell, sectors)
-        self._l1 = l1
-        self._copy = copy
-        self.wanted = sectors if copy else 0  # the sectors that have not been cancelled
-        self.stores: list[StorePacket] = []  # the SM's own since, which L2 will not have had yet
-        self.data = b""
-        self._waiters: list[Waiter] = []
-
-    def join(self, request: Request, part: int, sectors: int) -> None:
-        waiter = Waiter(request, part, sectors, len(self.stores))
-        self._waiters.append(waiter)
-        request.expect_reply()
-        if self.data:
-            self._serve(waiter)
-
-    def data_after(self, stores: int) -> bytes:
-        data = self.data
-        for index in range(stores):
-            data = blend(data, self.stores[index].data, self.stores[index].mask)
-        return data
-
-    def _serve(self, waiter: Waiter) -> None:
-        waiter.request.take(waiter.part, self.data_after(waiter.stores_before), waiter.sectors)
-        waiter.request.served()
-
-    def supply(self, data: bytes) -> None:
-        self.data = data
-        for waiter in self._waiters:
-            self._serve(waiter)
-
-    def reach_l2(self, now: int) -> int:
-        if self.wanted:
-            self.cell.note_reader(self.port.sm)
-        self.supply(self.cell.data)
-        return self.port.l2.read(self.cell, self.sectors, now)
-
-    def reply_sectors(self) -> int:
-        return count(self.sectors)
-
-    def reach_sm(self, done_at: int) -> None:
-        copy = self._copy
-        if copy is not None:
-            copy.fills.remove(self)
-            if self.wanted:
-                data = self.data_after(len(self.stores))
-                copy.data = blend_sectors(copy.data, data, self.wanted) if copy.valid else data
-                copy.valid |= self.wanted
-                tap = self.port.tap
-                if tap is not None and self._l1.has(copy):
-                    tap.see("fill", OWN, self.cell.line, self.wanted, self.request)
-        for waiter in self._waiters:
-            waiter.request.flight.finished(done_at)
-
-
+@final
 class L1:
-    def __init__(self, gpu: GPU, sm: int) -> None:
+    """Fully associative. The victim is the oldest line that has not been used since it was last spared."""
+
+    def __init__(self, gpu: GPU, sm: i64, data_stage: Link) -> None:
+        settings = gpu.settings
         self._gpu = gpu
         self._counters = gpu.counters
-        self._capacity = gpu.l1_lines
-        self._copies: OrderedDict[int, Copy] = OrderedDict()  # the least recently used first
-        self.latency: int = gpu.settings["l1.latency"]
+        self._capacity: i64 = gpu.l1_lines
+        self._lines: dict[int, Fill] = {}  # the latest fill of each
+        self._ages: deque[int] = deque()  # the lines, with the next to be considered for eviction first
+        self.latency: i64 = settings["l1.latency"]
+        self._data_stage = data_stage
+        self._tag_ticks = ticks(1 / settings["l1.tags_per_cycle"])
+        self._most_merges: i64 = settings["l1.merges"]
         self._tap: Tap | None = gpu.tap
         group = gpu.group_of(sm)
         self.group: GroupCache | None = group
         self.port = Port(gpu, sm, None if group is None else group.last_arrival)
 
-    def has(self, copy: Copy) -> bool:
-        return self._copies.get(copy.cell.line) is copy
-
     def held(self, line: int, sector: int) -> bytes:
         """The line that a sector is served from; empty if there is none."""
-        copy = self._copies.get(line)
-        return copy.data if copy is not None and copy.valid >> sector & 1 else b""
+        fill = self._lines.get(line)
+        while fill is not None and not fill.held >> sector & 1:
+            fill = fill.earlier
+        if fill is None or fill.data is None or fill.back_at > self.port.calendar.now:
+            return b""
+        return fill.effect.region.spelled_out(line, fill.data)
 
     def invalidate(self) -> None:
-        """Fills in flight end up in copies that nothing refers to, which cancels them."""
-        self._copies.clear()
+        """Fills in flight still serve the loads that wait for them, and no others."""
+        self._lines.clear()
+        self._ages.clear()
         if self.group is not None:
             self.group.invalidate()
 
-    def acquire(self, warp: Warp, op: object, lanes: int) -> None:
+    def acquire(self, warp: Warp, op: object, lanes: i64) -> None:
         """Invalidate, and tell the tap what is lost."""
         tap, group = self._tap, self.group
         if tap is None:
             self.invalidate()
             return
-        lost = [(OWN, line, self._copies[line].claimed()) for line in tap.lines if line in self._copies]
+        lost = [(OWN, line, self._lines[line].cancel()) for line in tap.lines if line in self._lines]
         if group is not None:
             lost += [(GROUP, line, group.claimed(line)) for line in tap.lines]
         self.invalidate()
-        tell = tap.tell
+        tell, cause = tap.tell, Cause(op, self.port.sm, warp.block.number, warp.number, lanes, None)
         for level, line, sectors in lost:
-            tell("invalidation", level, line, sectors, Cause(warp, op, lanes, None))
+            tell("invalidation", level, line, sectors, cause)
 
-    def preload(self, line: int) -> None:
-        copy = self._copies[line] = Copy(self.port.l2.cell(line))
-        copy.data, copy.valid = copy.cell.data, ALL_SECTORS
-        copy.cell.note_reader(self.port.sm)
+    def preload(self, nobody: GlobalLoad, line: i64) -> None:
+        self._plant(nobody, line, ALL_SECTORS)
+        nobody.region.page(line).note_reader(line, self.port.sm)
 
-    def load(self, request: Request, part: int, policy: Policy, cycle: int) -> None:
-        parts = request.effect.parts
-        line, sectors = parts.lines[part], parts.sectors[part]
-        copy = self._copies.get(line)
-        missing = sectors
-        if copy is not None and policy.may_hit:
-            self._copies.move_to_end(line)
-            missing = self._serve_from(copy, request, part, sectors)
-            if policy.streams:
-                self._copies.move_to_end(line, False)
-        if self._tap is not None:
-            self._tap.see("load miss", OWN, line, missing, request)
-        if copy is not None and policy.drops:
-            self._drop(copy, sectors, request)
-        request.flight.finishes_at(cycle + self.latency)
-        self._counters.load_sectors += count(sectors)
-        self._counters.load_sector_hits += count(sectors & ~missing)
+    def look_up(self, footprint: Footprint, lines: i64, now: i64) -> i64:
+        """Pass a warp's access through the tags and the banks, and return when it has passed."""
+        stage = self._data_stage
+        duration = max(footprint.wavefronts * stage.unit, stage.unit + (lines - 1) * self._tag_ticks)
+        self._counters.l1_wavefronts += footprint.wavefronts
+        return stage.occupy(now, duration) + max((duration >> FRACTION_BITS) - 1, 0)
+
+    def load(self, effect: GlobalLoad, flight: Flight, row: i64, line: i64, sectors: i64, cycle: i64) -> None:
+        policy, missing = effect.policy, sectors
+        latest = self._lines.get(line)
+        if latest is not None and policy.may_hit:
+            latest.is_used = not policy.streams
+            missing = self._serve_from(latest, effect, flight, row, sectors)
+        self._see("load miss", line, missing, effect, flight, row)
+        if latest is not None and (policy.drops or (missing and policy.allocates)):
+            self._drop(latest, sectors if policy.drops else missing, effect, flight, row)
+        flight.finishes_at(cycle + self.latency)
+        self._gpu.tally[flight.step.tally_at + SECTORS_HIT] += count(sectors & ~missing)
+        if not isinstance(effect, LocalAccess):
+            self._counters.load_sectors += count(sectors)
+            self._counters.load_sector_hits += count(sectors & ~missing)
         if not missing:
             return
 
-        cell = self.port.l2.cell(line) if copy is None else copy.cell
-        if not policy.allocates:
-            copy = None
-        elif copy is None:
-            copy = self._allocate(cell, request)
-            if policy.streams:
-                self._copies.move_to_end(line, False)
-        fill = Fill(self, request, cell, missing, copy)
-        fill.join(request, part, missing)
-        if copy is not None:
-            copy.fills.append(fill)
-            for sector in range(SECTORS):
-                if missing >> sector & 1:
-                    copy.loaded_by[sector] = request
         if self.group is None:
-            self.port.send(fill, 1, cycle)
+            fill = Fill(self.port, effect, flight, row, line, missing)
+            if policy.allocates:
+                self._install(fill, latest)
+            self.port.send_load(fill, cycle)
+            flight.performed_at = max(flight.performed_at, fill.arrives_at)
         else:
-            self.group.load(fill, policy.below or policy, cycle, (copy or Copy(cell)).loaded_by)
+            relayed = RelayedFill(self.port, effect, flight, row, line, missing)
+            if policy.allocates:
+                self._install(relayed, latest)
+            self.group.load(relayed, flight, policy.below or policy, cycle)
 
-    def store(
-        self, request: Request, part: int, mask: bytes, data: bytes, policy: Policy, cycle: int
+    def store(self, effect: GlobalStore, flight: Flight, row: i64, line: i64, part: i64, cycle: i64) -> None:
+        packet = StorePacket(self.port, effect, flight, row, line, part)
+        latest = self._lines.get(line)
+        fill = None if effect.policy.drops else latest
+        while fill is not None:
+            if fill.held & packet.sectors:
+                fill.absorb(packet)
+                self._counters.store_sector_hits += count(fill.held & packet.sectors)
+            fill = fill.earlier
+        self._counters.store_sectors += count(packet.sectors)
+        self.port.stores.append(packet)
+        self._pass_on(packet, flight, latest if effect.policy.drops else None)
+        self._write_through(packet, flight, 0, cycle)
+
+    def atomic(
+        self, effect: GlobalAtomic, flight: Flight, row: i64, line: i64, part: i64, turns: i64, cycle: i64
     ) -> None:
-        parts = request.effect.parts
-        line, sectors = parts.lines[part], parts.sectors[part]
-        packet = StorePacket(self.port, request, self.port.l2.cell(line), sectors, mask, data)
-        copy = self._copies.get(line)
-        if copy is not None and not policy.drops:
-            if copy.valid & sectors:
-                copy.data = blend(copy.data, data, mask)
-            for fill in copy.fills:
-                fill.stores.append(packet)
-            self._counters.store_sector_hits += count(copy.valid & sectors)
-        self._counters.store_sectors += count(sectors)
-        self._write_through(packet, copy if policy.drops else None, cycle)
+        settings, kind = self._gpu.settings, "integer" if effect.is_integer_sum else "other"
+        in_sm, in_l2 = (
+            ticks(settings[f"atomic.{kind}_sm_cycles"]),
+            ticks(settings[f"atomic.{kind}_l2_cycles"]),
+        )
+        packet = AtomicPacket(self.port, effect, flight, row, line, part, turns * in_l2)
+        self.drop_copies(packet, flight)
+        self._write_through(packet, flight, turns * in_sm, cycle)
 
-    def atomic(self, request: Request, part: int, mask: bytes, update: Update, cycle: int) -> None:
-        parts = request.effect.parts
-        line, sectors = parts.lines[part], parts.sectors[part]
-        packet = AtomicPacket(self.port, request, self.port.l2.cell(line), sectors, mask, part, update)
-        self._write_through(packet, self._copies.get(line), cycle)
+    def spill(
+        self, effect: LocalAccess, flight: Flight, row: i64, line: i64, sectors: i64, cycle: i64
+    ) -> None:
+        """Unlike a global store, a local one allocates."""
+        latest = self._lines.get(line)
+        missing = sectors if latest is None else sectors & ~latest.claimed()
+        if missing:
+            self._plant(effect, line, missing)
+        self.port.send_write(
+            SpillPacket(self.port, effect, flight, row, line, sectors), count(sectors), 0, cycle
+        )
 
-    def _write_through(self, packet: WritePacket, to_drop: Copy | None, cycle: int) -> None:
-        line, sectors, request = packet.cell.line, packet.sectors, packet.request
+    def drop_copies(self, packet: WritePacket, flight: Flight) -> None:
+        """Pass a write by, dropping what it outdates."""
+        self._pass_on(packet, flight, self._lines.get(packet.line))
+
+    def _pass_on(self, packet: WritePacket, flight: Flight, to_drop: Fill | None) -> None:
         if self._tap is not None:
-            self._tap.see(packet.event(), OWN, line, sectors, request)
+            self._tap.see(packet.event(), OWN, packet.line, packet.sectors, packet.request())
         if to_drop is not None:
-            self._drop(to_drop, sectors, request)
+            self._drop(to_drop, packet.sectors, packet.effect, flight, packet.row)
         if self.group is not None:
-            self.group.drop(line, sectors, request)
-        self.port.send(packet, count(sectors), cycle)
+            self.group.drop(packet.line, packet.sectors, packet.request())
 
-    def _serve_from(self, copy: Copy, request: Request, part: int, sectors: int) -> int:
-        """Serve what the copy has or is about to get, and return the sectors that are left."""
-        present = sectors & copy.valid
-        if present:
-            request.take(part, copy.data, present)
-            self._notice_staleness(copy, copy.data, request, present)
-            if self._tap is not None:
-                self._tap.see("load hit", OWN, copy.cell.line, present, request)
-        missing = sectors & ~present
-        for fill in copy.fills:
-            coming = missing & fill.wanted
-            if coming:
-                fill.join(request, part, coming)
-                missing &= ~coming
-                if self._tap is not None:
-                    self._tap.see("load merge", OWN, copy.cell.line, coming, request)
-                if fill.data:
-                    self._notice_staleness(copy, fill.data_after(len(fill.stores)), request, coming)
-        return missing
+    def _write_through(self, packet: WritePacket, flight: Flight, least_ticks: i64, cycle: i64) -> None:
+        self.port.send_write(packet, count(packet.sectors), least_ticks, cycle)
+        flight.performed_at = max(flight.performed_at, packet.arrives_at)
 
-    def _allocate(self, cell: Cell, request: Request) -> Copy:
-        if len(self._copies) >= self._capacity:
-            victim: Copy = self._copies.popitem(False)[1]
-            if self._tap is not None:
-                self._tap.see("eviction", OWN, victim.cell.line, victim.claimed(), request)
-        copy = self._copies[cell.line] = Copy(cell)
-        return copy
+    def _serve_from(self, latest: Fill, effect: GlobalLoad, flight: Flight, row: i64, sectors: i64) -> i64:
+        """Serve what is here or on its way, and return the sectors that are left."""
+        fill: Fill | None = latest
+        while fill is not None and sectors:
+            found, is_back = fill.held & sectors, fill.back_at <= flight.issued_at
+            if found and (is_back or fill.merges < self._most_merges):
+                sectors &= ~found
+                if not is_back:
+                    fill.merges += 1
+                fill.join(effect, flight, row, found)
+                if effect.region.is_written:
+                    self._notice_staleness(fill, found, effect, flight, row)
+                self._see("load hit" if is_back else "load merge", fill.line, found, effect, flight, row)
+            fill = fill.earlier
+        return sectors
 
-    def _drop(self, copy: Copy, sectors: int, request: Request) -> None:
-        dropped = sectors & copy.claimed()
-        copy.valid &= ~sectors
-        for fill in copy.fills:
-            fill.wanted &= ~sectors
+    def _plant(self, effect: GlobalLoad, line: i64, sectors: i64) -> None:
+        fill = Fill(self.port, effect, None, 0, line, sectors)
+        fill.data, fill.back_at = UNCHANGED, 0
+        self._install(fill, self._lines.get(line))
+
+    def _install(self, fill: Fill, latest: Fill | None) -> None:
+        fill.held = fill.sectors
+        if latest is not None:
+            fill.is_used, fill.earlier = latest.is_used, latest.still_held()
+        else:
+            if len(self._lines) >= self._capacity:
+                self._evict(fill)
+            if fill.effect.policy.streams:
+                self._ages.appendleft(fill.line)
+            else:
+                self._ages.append(fill.line)
+        self._lines[fill.line] = fill
+
+    def _evict(self, newcomer: Fill) -> None:
+        while self._lines[self._ages[0]].is_used:
+            self._lines[self._ages[0]].is_used = False
+            self._ages.rotate(-1)
+        victim = self._lines.pop(self._ages.popleft())
         if self._tap is not None:
-            self._tap.see("drop", OWN, copy.cell.line, dropped, request)
+            self._tap.see("eviction", OWN, victim.line, victim.cancel(), newcomer.request())
 
-    def _notice_staleness(self, copy: Copy, seen: bytes, request: Request, sectors: int) -> None:
-        cell = copy.cell
-        if cell.missed is None or blend_sectors(seen, cell.data, sectors) == seen:
+    def _drop(self, latest: Fill, sectors: i64, effect: GlobalEffect, flight: Flight, row: i64) -> None:
+        dropped = sectors & latest.claimed()
+        fill: Fill | None = latest
+        while fill is not None:
+            fill.held &= ~sectors
+            fill = fill.earlier
+        self._see("drop", latest.line, dropped, effect, flight, row)
+
+    def _see(
+        self, event: str, line: i64, sectors: i64, effect: GlobalEffect, flight: Flight, row: i64
+    ) -> None:
+        if self._tap is not None:
+            self._tap.see(event, OWN, line, sectors, request_of(effect, flight, row))
+
+    def _notice_staleness(
+        self, fill: Fill, sectors: i64, effect: GlobalLoad, flight: Flight, row: i64
+    ) -> None:
+        region, line = effect.region, fill.line
+        missed = region.missed(line)
+        if not missed or fill.data is None:
             return
-        current = cell.data
-        for packet in self.port.in_flight.values():  # the SM's own stores are never stale
-            if packet.cell is cell and isinstance(packet, StorePacket) and not packet.has_arrived:
-                current = blend(current, packet.data, packet.mask)
+        seen, current = region.spelled_out(line, fill.data), region.value(line)
+        if blend_sectors(seen, current, sectors) == seen:
+            return
+        for store in self.port.stores:  # the SM's own stores are never stale
+            if store.line == line and not store.has_arrived:
+                current = store.over(current)
         current = blend_sectors(seen, current, sectors)
         if current != seen:
-            missed = list(cell.missed.values())
-            self._gpu.on_stale_hit(StaleHit(request, OWN, cell.line, seen, current, missed, copy.loaded_by))
+            loaded_by = [fill.loader(sector) for sector in range(SECTORS)]
+            request = request_of(effect, flight, row)
+            self._gpu.on_stale_hit(StaleHit(request, OWN, line, seen, current, missed, loaded_by))

@@ -1,8 +1,11 @@
 """Divergence within one warp."""
 
+from typing import final
+
 from ptxsim.timing.core.steps import Segment
 
 
+@final
 class Paths:
     """Where the lanes wait, by the rank of the basic block. The lowest rank goes first.
 
@@ -19,8 +22,11 @@ class Paths:
     def add(self, rank: int, lanes: int) -> None:
         self._ready[rank] = self._ready.get(rank, 0) | lanes
 
+    def is_empty(self) -> bool:
+        return not self._ready and not self._yielded
+
     def take(self) -> Segment | None:
-        while self._ready or self._yielded:
+        while not self.is_empty():
             if not self._ready:
                 self._ready, self._yielded = self._yielded, self._ready
             rank = len(self._entries)
@@ -34,7 +40,7 @@ class Paths:
         return None
 
     def _must_yield(self, rank: int, patience: int) -> bool:
-        if not self._ready and not self._yielded:
+        if self.is_empty():
             return False
         lanes_before, turns = self._turns.get(rank, (0, 0))
         turns = turns + 1 if lanes_before & ~self.lanes == 0 else 0

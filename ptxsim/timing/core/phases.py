@@ -6,11 +6,15 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
+from librt.vecs import vec
+from mypy_extensions import i64
+
 from ptxsim.functional.barriers import MBARRIER_BYTES, PHASE_BIT, advanced
 from ptxsim.timing.core.copies import queue_of
-from ptxsim.timing.core.effects import Delivery
+from ptxsim.timing.core.effects import Effect
 from ptxsim.timing.core.events import Calendar, Event
-from ptxsim.timing.core.warp import Flight
+from ptxsim.timing.core.flights import Flight
+from ptxsim.timing.core.stalls import SLEEPING
 
 if TYPE_CHECKING:
     from ptxsim.timing.core.sm import SM
@@ -74,19 +78,18 @@ class Mbarriers(Event):
         return found
 
 
-class PhaseEffect(Delivery):
+class PhaseEffect(Effect):
     """Row r has `offsets[i]` for bounds[r] <= i < bounds[r + 1], each with a value."""
 
     def __init__(
         self,
-        lanes: list[int],
-        picks: bytes,
+        lanes: vec[i64],
         barriers: Mbarriers,
         bounds: list[int],
         offsets: list[int],
         values: list[int],
     ) -> None:
-        super().__init__(lanes, picks)
+        super().__init__(lanes)
         self.barriers = barriers
         self.bounds = bounds
         self.offsets = offsets
@@ -98,8 +101,7 @@ class Update(PhaseEffect):
 
     def __init__(
         self,
-        lanes: list[int],
-        picks: bytes,
+        lanes: vec[i64],
         barriers: Mbarriers,
         bounds: list[int],
         offsets: list[int],
@@ -107,7 +109,7 @@ class Update(PhaseEffect):
         delay: int,
         follows_copies: bool,
     ) -> None:
-        super().__init__(lanes, picks, barriers, bounds, offsets, values)
+        super().__init__(lanes, barriers, bounds, offsets, values)
         self._delay = delay
         self._follows_copies = follows_copies
 
@@ -117,7 +119,7 @@ class Update(PhaseEffect):
             queue.when_landed(queue.issued, _LateUpdate(self, row), now)
         else:
             flight.finishes_at(sm.data_stage.reserve(now, 1) + sm.shared_latency)
-            self.deliver(flight, row, self.perform(row, now))
+            flight.deliver(self.lanes[row], self.perform(row, now))
 
     def perform(self, row: int, now: int) -> bytes:
         indices = range(self.bounds[row], self.bounds[row + 1])
@@ -140,8 +142,7 @@ class Test(PhaseEffect):
 
     def __init__(
         self,
-        lanes: list[int],
-        picks: bytes,
+        lanes: vec[i64],
         barriers: Mbarriers,
         bounds: list[int],
         offsets: list[int],
@@ -149,7 +150,7 @@ class Test(PhaseEffect):
         whole: list[int],
         may_suspend: bool,
     ) -> None:
-        super().__init__(lanes, picks, barriers, bounds, offsets, values)
+        super().__init__(lanes, barriers, bounds, offsets, values)
         self._whole = whole
         self._may_suspend = may_suspend
         self.on_wake: Callable[[int], None] | None = None
@@ -167,7 +168,9 @@ class Test(PhaseEffect):
 
     def read(self, flight: Flight, row: int) -> None:
         indices = range(self.bounds[row], self.bounds[row + 1])
-        self.deliver(flight, row, b"".join([self.barriers.word(self.offsets[i]) for i in indices]))
+        words = b"".join([self.barriers.word(self.offsets[i]) for i in indices])
+        lanes = int(self.lanes[row])
+        flight.deliver(lanes, words * (lanes.bit_count() // len(indices)))  # one may speak for all
 
 
 class Sleeper(Event):
@@ -178,9 +181,8 @@ class Sleeper(Event):
         self.offset = offset
         self.since = flight.issued_at
         self.is_asleep = True
-        flight.unserved += 1
-        flight.unfinished += 1
-        flight.warp.hold()
+        flight.expect_reply()
+        flight.warp.hold(SLEEPING)
 
     def fire(self, now: int) -> None:
         on_wake = self.test.on_wake

@@ -1,135 +1,159 @@
-"""Accesses to global memory, from the moment that they issue."""
+"""Accesses to global and local memory, from the moment that they issue."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, final
 
-from ptxsim.timing.core.effects import Delivery
-from ptxsim.timing.core.lines import LINE_BYTES, blend_sectors
+from librt.strings import BytesWriter
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from ptxsim.timing.core.effects import Effect
+from ptxsim.timing.core.flights import Flight
+from ptxsim.timing.core.footprints import Footprint, Placement, lanes_of, sectors_of
+from ptxsim.timing.core.lines import LINE_BITS, count
 from ptxsim.timing.core.policies import Policy
-from ptxsim.timing.core.warp import Flight
+from ptxsim.timing.core.regions import Region
+from ptxsim.timing.core.stalls import SECTORS_ASKED
+from ptxsim.timing.core.updates import Update
 
 if TYPE_CHECKING:
     from ptxsim.timing.core.sm import SM
 
-_NOTHING_YET: Final = b""
+WARP_BITS: Final = 6  # a warp is known by its block's number, above its own
 
 
-class Parts:
-    """Coalesced accesses: row r touches `sectors[i]` of `lines[i]` for firsts[r] <= i < firsts[r + 1]."""
-
-    def __init__(self, firsts: list[int], lines: list[int], sectors: list[int]) -> None:
-        self.firsts = firsts
-        self.lines = lines
-        self.sectors = sectors
-
-
-class GlobalEffect(Delivery):
-    def __init__(self, lanes: list[int], picks: bytes, parts: Parts, access: object) -> None:
-        super().__init__(lanes, picks)
-        self.parts = parts
-        self.access = access  # for those who explain a stale read
-        self.streams_in_l2 = False
+class GlobalEffect(Effect):
+    def __init__(
+        self, op: object, lanes: vec[i64], region: Region, placement: Placement, policy: Policy
+    ) -> None:
+        super().__init__(lanes)
+        self.op = op
+        self.region = region
+        self.placement = placement
+        self.policy = policy
         self.on_arrival: Callable[[int, int], None] | None = None  # told the row and line that reach L2
 
-    def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
-        first, end = self.parts.firsts[row], self.parts.firsts[row + 1]
-        request = Request(self, flight, row, first, end)
-        cycle = sm.data_stage.reserve(now, end - first)
-        for part in range(first, end):
-            self.start_part(sm, request, part, cycle + part - first)
-        request.served()
+    def first_line(self, row: i64) -> i64:
+        """The line from which the row's footprint counts."""
+        return self.region.first_line + (self.placement.bases[row] >> LINE_BITS)
 
-    def start_part(self, sm: SM, request: Request, part: int, cycle: int) -> None:
+    def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
+        footprint, first_line = self.placement.footprints[row], self.first_line(row)
+        parts = footprint.parts()
+        cycle = sm.l1.look_up(footprint, len(parts) // 2, now)
+        sectors: i64 = 0
+        for index in range(0, len(parts), 2):
+            part = parts[index + 1]
+            self.start_part(sm, flight, row, first_line + parts[index], part, cycle)
+            sectors += count(sectors_of(part))
+        sm.gpu.tally[flight.step.tally_at + SECTORS_ASKED] += sectors
+        self.conclude(sm, flight, footprint, now)
+
+    def start_part(self, sm: SM, flight: Flight, row: i64, line: i64, part: i64, cycle: i64) -> None:
         raise NotImplementedError
+
+    def conclude(self, sm: SM, flight: Flight, footprint: Footprint, now: i64) -> None:
+        pass
 
 
 class GlobalLoad(GlobalEffect):
-    def __init__(self, lanes: list[int], picks: bytes, parts: Parts, access: object, policy: Policy) -> None:
-        super().__init__(lanes, picks, parts, access)
-        self._policy = policy
-        self.streams_in_l2 = policy.streams_in_l2
+    """Its lanes were given the buffer's bytes when it was computed. Only a changed line corrects them."""
 
-    def start_part(self, sm: SM, request: Request, part: int, cycle: int) -> None:
-        if part == request.first:
-            sm.counters.load_requests += 1
-        sm.l1.load(request, part, self._policy, cycle)
+    def start_part(self, sm: SM, flight: Flight, row: i64, line: i64, part: i64, cycle: i64) -> None:
+        sm.l1.load(self, flight, row, line, sectors_of(part), cycle)
+
+    def conclude(self, sm: SM, flight: Flight, footprint: Footprint, now: i64) -> None:
+        sm.counters.load_requests += 1
+        flight.finishes_at(sm.return_bus.reserve(now, footprint.size) + sm.l1.latency)
+
+    def serve(self, flight: Flight, row: i64, line: i64, sectors: i64, data: bytes) -> None:
+        if len(data):
+            footprint, nth_line = self.placement.footprints[row], line - self.first_line(row)
+            lanes, values = footprint.lanes_in(nth_line, sectors), BytesWriter()
+            footprint.gather(lanes, data, -(nth_line << LINE_BITS), values)
+            self.correct(flight, row, lanes, values.getvalue())
+
+    def correct(self, flight: Flight, row: i64, lanes: i64, values: bytes) -> None:
+        flight.deliver(lanes, values)
 
 
 class GlobalWrite(GlobalEffect):
-    """`masks` has a line of bytes for each part: 0xff where it writes."""
-
-    def __init__(self, lanes: list[int], picks: bytes, parts: Parts, access: object, masks: bytes) -> None:
-        super().__init__(lanes, picks, parts, access)
-        self._masks = masks
-
-    def mask(self, part: int) -> bytes:
-        return self._masks[part * LINE_BYTES : (part + 1) * LINE_BYTES]
+    def __init__(self, op: object, lanes: vec[i64], region: Region, update: Update, policy: Policy) -> None:
+        super().__init__(op, lanes, region, update.placement, policy)
+        self.update = update
 
 
+@final
 class GlobalStore(GlobalWrite):
+    def start_part(self, sm: SM, flight: Flight, row: i64, line: i64, part: i64, cycle: i64) -> None:
+        sm.l1.store(self, flight, row, line, part, cycle)
+
+    def conclude(self, sm: SM, flight: Flight, footprint: Footprint, now: i64) -> None:
+        sm.counters.store_requests += 1
+
+
+@final
+class GlobalAtomic(GlobalWrite):
+    """Lanes that share a word take turns, unless ptxas would merge the whole warp's into one."""
+
     def __init__(
         self,
-        lanes: list[int],
-        parts: Parts,
-        access: object,
-        masks: bytes,
-        data: bytes,
+        op: object,
+        lanes: vec[i64],
+        region: Region,
+        update: Update,
         policy: Policy,
+        is_integer_sum: bool,
     ) -> None:
-        super().__init__(lanes, b"", parts, access, masks)
-        self._data = data
-        self._policy = policy
-        self.streams_in_l2 = policy.streams_in_l2
+        super().__init__(op, lanes, region, update, policy)
+        self.is_integer_sum = is_integer_sum
 
-    def start_part(self, sm: SM, request: Request, part: int, cycle: int) -> None:
-        if part == request.first:
-            sm.counters.store_requests += 1
-        data = self._data[part * LINE_BYTES : (part + 1) * LINE_BYTES]
-        sm.l1.store(request, part, self.mask(part), data, self._policy, cycle)
+    def start_part(self, sm: SM, flight: Flight, row: i64, line: i64, part: i64, cycle: i64) -> None:
+        footprint = self.placement.footprints[row]
+        is_merged = self.is_integer_sum and footprint.end - footprint.start == footprint.size
+        turns: i64 = 1 if is_merged else footprint.most_on_one_word(lanes_of(part))
+        sm.l1.atomic(self, flight, row, line, part, turns, cycle)
 
 
-Update = Callable[[int, bytes], tuple[bytes, bytes]]
-
-
-class GlobalAtomic(GlobalWrite):
-    """`update` takes a part and its line, and returns the new line and what the lanes found."""
+@final
+class LocalAccess(GlobalLoad):
+    """Nobody else can see local memory, so its values need no timing. It still competes for the caches."""
 
     def __init__(
-        self, lanes: list[int], picks: bytes, parts: Parts, access: object, masks: bytes, update: Update
+        self, op: object, lanes: vec[i64], region: Region, placement: Placement, policy: Policy, writes: bool
     ) -> None:
-        super().__init__(lanes, picks, parts, access, masks)
-        self._update = update
+        super().__init__(op, lanes, region, placement, policy)
+        self._writes = writes
 
-    def start_part(self, sm: SM, request: Request, part: int, cycle: int) -> None:
-        sm.l1.atomic(request, part, self.mask(part), self._update, cycle)
+    def start_part(self, sm: SM, flight: Flight, row: i64, line: i64, part: i64, cycle: i64) -> None:
+        sm.counters.local_sectors += count(sectors_of(part))
+        if self._writes:
+            sm.l1.spill(self, flight, row, line, sectors_of(part), cycle)
+        else:
+            sm.l1.load(self, flight, row, line, sectors_of(part), cycle)
+
+    def conclude(self, sm: SM, flight: Flight, footprint: Footprint, now: i64) -> None:
+        pass
 
 
+@final
 class Request:
-    """One warp's access. It collects a line of bytes for each part, perhaps from several places."""
+    """One warp's access, as those who watch the caches see it."""
 
-    def __init__(self, effect: GlobalEffect, flight: Flight, row: int, first: int, end: int) -> None:
+    def __init__(self, effect: GlobalEffect, row: i64, sm: i64, issuer: i64, issued_at: i64) -> None:
         self.effect = effect
-        self.flight = flight
         self.row = row
-        self.first = first
-        self._data = [_NOTHING_YET] * (end - first)
-        self._unserved = 1
-        flight.unserved += 1
+        self.sm = sm
+        self.block = issuer >> WARP_BITS
+        self.warp = issuer & (1 << WARP_BITS) - 1
+        self.issued_at = issued_at
 
-    def expect_reply(self) -> None:
-        """Both `served` and the flight's `finished` are now owed one more call."""
-        self._unserved += 1
-        self.flight.unfinished += 1
 
-    def take(self, part: int, data: bytes, sectors: int) -> None:
-        earlier = self._data[part - self.first]
-        self._data[part - self.first] = blend_sectors(earlier, data, sectors) if earlier else data
+def issuer_of(flight: Flight) -> i64:
+    return flight.warp.block.number << WARP_BITS | flight.warp.number
 
-    def served(self) -> None:
-        self._unserved -= 1
-        if not self._unserved:
-            self.effect.deliver(self.flight, self.row, b"".join(self._data))
-            self._data.clear()
-            self.flight.served()
+
+def request_of(effect: GlobalEffect, flight: Flight, row: i64) -> Request:
+    return Request(effect, row, flight.warp.block.sm.number, issuer_of(flight), flight.issued_at)

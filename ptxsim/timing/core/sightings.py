@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
 if TYPE_CHECKING:
-    from ptxsim.timing.core.interconnect import WritePacket
+    from ptxsim.timing.core.packets import WritePacket
     from ptxsim.timing.core.requests import Request
-    from ptxsim.timing.core.warp import Warp
 
 # The levels of cache
 OWN: Final = 0
@@ -41,9 +40,13 @@ class StaleHit:
 class Cause:
     """The instruction behind a sighting. A fence has no request."""
 
-    def __init__(self, warp: Warp, op: object, lanes: int, request: Request | None) -> None:
-        self.warp = warp
+    def __init__(
+        self, op: object, sm: int, block: int, warp: int, lanes: int, request: Request | None
+    ) -> None:
         self.op = op
+        self.sm = sm
+        self.block = block
+        self.warp = warp
         self.lanes = lanes
         self.request = request
 
@@ -57,6 +60,8 @@ class Tap:
 
     def see(self, event: str, level: int, line: int, sectors: int, request: Request) -> None:
         if sectors and line in self.lines:
-            flight, tell = request.flight, self.tell
-            cause = Cause(flight.warp, flight.step.op, request.effect.lanes[request.row], request)
+            effect, tell = request.effect, self.tell
+            cause = Cause(
+                effect.op, request.sm, request.block, request.warp, effect.lanes[request.row], request
+            )
             tell(event, level, line, sectors, cause)

@@ -2,89 +2,115 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, final
+
+from mypy_extensions import i64
 
 from ptxsim.functional.barriers import Barrier
 from ptxsim.timing.core.effects import Effect
 from ptxsim.timing.core.events import NEVER, Link
+from ptxsim.timing.core.flights import Acquisition, Flight
 from ptxsim.timing.core.l1 import L1
 from ptxsim.timing.core.lines import SECTOR_BYTES
 from ptxsim.timing.core.scheduler import Scheduler
-from ptxsim.timing.core.steps import MEMORY_PIPE, Step
-from ptxsim.timing.core.warp import Acquisition, Flight, ThreadBlock, Warp
+from ptxsim.timing.core.stalls import LONG_SCOREBOARD, MEMBAR
+from ptxsim.timing.core.steps import GLOBAL_PIPE, MEMORY_PIPE, Step
+from ptxsim.timing.core.tags import CODE_CHUNK_BYTES, CONSTANT_LINE_BYTES, TagCache
+from ptxsim.timing.core.warp import Record, ThreadBlock, Warp
 
 if TYPE_CHECKING:
     from ptxsim.timing.core.gpu import GPU
 
 
+@final
 class SM:
     l1: L1
-    schedulers: list[Scheduler]
 
-    def __init__(self, gpu: GPU, number: int) -> None:
+    def __init__(self, gpu: GPU, number: i64) -> None:
         settings = gpu.settings
         self.gpu = gpu
         self.number = number
         self.calendar = gpu.calendar
         self.jitter = gpu.jitter
         self.counters = gpu.counters
-        self.data_stage = Link(1.0)  # L1 and shared memory take one wavefront a cycle between them
+        self.data_stage = Link(settings["l1.wavefronts_per_cycle"])  # of L1 and shared memory alike
+        self.return_bus = Link(settings["l1.return_bytes_per_cycle"] / 32)  # in bytes of each lane
+        self.barrier_unit = Link(settings["sm.barrier_arrivals_per_cycle"])
         self.copy_engine = Link(settings["copy_engine.bytes_per_cycle"] / SECTOR_BYTES)
         self.cluster_link = Link(settings["cluster.bytes_per_cycle"] / SECTOR_BYTES)
-        self.shared_latency: int = settings["shared.latency"]
-        self._queue_cycles: int = settings["l1.queue_cycles"]
-        self._barrier_latency: int = settings["sm.barrier_latency"]
-        self.l1 = L1(gpu, number)
-        self.schedulers = [Scheduler(self) for _ in range(settings["sm.schedulers"])]
+        self.shared_latency: i64 = settings["shared.latency"]
+        self.queue_cycles: i64 = settings["l1.queue_cycles"]
+        self.constants = TagCache(settings, "constant_cache", CONSTANT_LINE_BYTES)
+        self.code = TagCache(settings, "instruction_cache", CODE_CHUNK_BYTES)
+        self._barrier_latency: i64 = settings["sm.barrier_latency"]
+        self._warp_interval: i64 = settings["dispatch.warp_interval"]
+        self._scheduler_count: int = settings["sm.schedulers"]
+        self._schedulers: list[Scheduler] = []  # made when they get a warp
+        self._blocks: i64 = 0
+        self._active_since: i64 = 0
+        self.l1 = L1(gpu, number, self.data_stage)
 
-    def accept(self, block: ThreadBlock, place: int, cycle: int) -> None:
-        block.sm = self
-        block.place = place
+    def accept(self, block: ThreadBlock, place: int, cycle: i64) -> None:
+        block.sm, block.place, block.starts_at = self, place, cycle
+        if not self._blocks:
+            self._active_since = cycle
+            first_chunk = block.warps[0].chunk  # comes with the launch
+            self.fetch(first_chunk, 0)
+        self._blocks += 1
         for warp in block.warps:
-            hardware_number = place * len(block.warps) + warp.number
-            warp.scheduler = self.schedulers[hardware_number % len(self.schedulers)]
-            warp.scheduler.warps.append(warp)
-            warp.scoreboard = [0] * self.gpu.register_count
-            warp.not_before = cycle + self.jitter.delay()
+            self._scheduler(place * len(block.warps) + warp.number).adopt(warp)
+            warp.scoreboard = self.gpu.blank_scoreboard[:]
+            warp.not_before = warp.free_since = (
+                cycle + warp.number * self._warp_interval + self.jitter.delay()
+            )
             warp.begin_segment()
             warp.wake()
 
-    def issue(self, warp: Warp, now: int) -> None:
-        step = warp.step
+    def _scheduler(self, hardware_warp: int) -> Scheduler:
+        number = hardware_warp % self._scheduler_count
+        while number >= len(self._schedulers):
+            self._schedulers.append(Scheduler(self, self.gpu.new_policy()))
+        return self._schedulers[number]
+
+    def fetch(self, chunk: i64, now: i64) -> i64:
+        """Return when a chunk of code is there. The next is fetched ahead."""
+        arrival = self.code.fetch(chunk, now)
+        self.code.fetch(chunk + 1, now)
+        return arrival
+
+    def issue(self, warp: Warp, now: i64) -> None:
+        step, record = warp.step, warp.record
         assert step is not None
-        if warp.index == 0 and not warp.records and not self.gpu.feeder.feed(warp):
-            warp.is_starved = True
-            warp.hold()
-            return
-        if step.is_plain:
-            for register in step.writes:
-                warp.scoreboard[register] = now + step.latency
-            warp.not_before = now + step.stall
-            warp.pipe.free_at = now + step.interval
-        else:
-            record = warp.records[0]
-            effects = record.effects[warp.index]
-            if step.drains and self._must_drain(warp, effects, record.row):
+        if record is None:
+            if not self.gpu.feeder.feed(warp):
+                warp.is_starved = True
+                warp.hold(LONG_SCOREBOARD)
                 return
-            warp.not_before = now + step.stall
-            warp.pipe.free_at = now + step.interval
-            self._launch(warp, step, effects, record.row, now)
-        warp.advance()
+            record = warp.record
+            assert record is not None
+        if step.is_plain:
+            warp.expect(step, now + step.latency + warp.scheduler.dispatch(warp, step, now))
+        elif not self._launch(warp, step, record, now):
+            return
+        trace = self.gpu.trace
+        if trace is not None:
+            trace.note_issue(warp, step, now)
+        warp.advance(now)
         if warp.step is None and warp.has_exited:
             self.open_barriers(warp.block, warp.block.barriers.leave(), now)
-            self._retire_if_done(warp)
+            self._retire_if_done(warp, now)
 
-    def _must_drain(self, warp: Warp, effects: list[Effect], row: int) -> bool:
-        """A release comes here twice: to start waiting, and to issue."""
-        if warp.has_drained or not any(effect.lanes[row] for effect in effects):
-            warp.has_drained = False
+    def _launch(self, warp: Warp, step: Step, record: Record, now: i64) -> bool:
+        """Start an instruction's effects, unless it has to wait."""
+        effects, row, scheduler = record.effects[warp.index], record.row, warp.scheduler
+        if step.pipe == GLOBAL_PIPE:
+            admitted_at = self.l1.port.admits_at(step.writes_global)
+            if admitted_at > now:
+                scheduler.occupy(GLOBAL_PIPE, admitted_at)
+                return False
+        if step.drains and self._must_drain(warp, step, effects, row):
             return False
-        warp.has_drained = True
-        warp.hold()
-        self.l1.port.release_when_drained(warp)
-        return True
-
-    def _launch(self, warp: Warp, step: Step, effects: list[Effect], row: int, now: int) -> None:
+        scheduler.dispatch(warp, step, now)
         flight = Flight(warp, step, now)
         warp.flights += 1
         for effect in effects:
@@ -93,32 +119,51 @@ class SM:
                 if step.invalidates and flight.sequel is None:
                     flight.sequel = Acquisition(warp, step, effect.lanes[row])
         if flight.unfinished > 1:
-            for register in step.writes:
-                warp.scoreboard[register] = NEVER
+            warp.expect(step, NEVER)
         flight.served()
         flight.finished(now)
-        if step.pipe == MEMORY_PIPE:
-            warp.pipe.free_at = max(warp.pipe.free_at, self.data_stage.free_at() - self._queue_cycles)
+        if step.pipe >= MEMORY_PIPE:
+            scheduler.occupy(step.pipe, self.data_stage.free_at() - self.queue_cycles)
+        return True
 
-    def land(self, warp: Warp) -> None:
-        """One of a warp's flights has finished."""
+    def _must_drain(self, warp: Warp, step: Step, effects: list[Effect], row: i64) -> bool:
+        """A release comes here twice: to start waiting, and to issue."""
+        if warp.has_drained or not any(effect.lanes[row] for effect in effects):
+            warp.has_drained = False
+            return False
+        warp.has_drained = True
+        warp.hold(MEMBAR)
+        self.l1.port.release_when_drained(warp, step.fence_latency)
+        return True
+
+    def land(self, warp: Warp, cycle: i64) -> None:
+        """One of a warp's flights finishes in `cycle`."""
         warp.flights -= 1
+        warp.done_at = max(warp.done_at, cycle)
         if warp.step is None:
-            self._retire_if_done(warp)
-        elif warp.ready_at == NEVER:
+            self._retire_if_done(warp, self.calendar.now)
+        elif warp.operands >= NEVER:
             warp.wake()
 
-    def open_barriers(self, block: ThreadBlock, complete: list[Barrier], now: int) -> None:
+    def open_barriers(self, block: ThreadBlock, complete: list[Barrier], cycle: i64) -> None:
         for barrier in complete:
             for number in barrier.waiting:
                 warp = block.warps[number]
                 warp.votes = barrier.votes
                 warp.barrier = None
-                warp.release(now + self._barrier_latency + 2 * barrier.arrived)
+                warp.release(cycle + self._barrier_latency)
 
-    def _retire_if_done(self, warp: Warp) -> None:
+    def _retire_if_done(self, warp: Warp, now: i64) -> None:
         if warp.has_exited and not warp.flights:
-            warp.scheduler.warps.remove(warp)
-            warp.block.unfinished -= 1
-            if not warp.block.unfinished:
-                self.gpu.dispatcher.replace(warp.block)
+            block, end = warp.block, max(now, warp.done_at)
+            warp.scheduler.dismiss(warp)
+            self.counters.warp_cycles += end - block.starts_at
+            block.ends_at = max(block.ends_at, end)
+            block.unfinished -= 1
+            if not block.unfinished:
+                self.gpu.dispatcher.end(block)
+
+    def vacate(self, now: i64) -> None:
+        self._blocks -= 1
+        if not self._blocks:
+            self.counters.sm_cycles += now - self._active_since

@@ -8,8 +8,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Final
 
 from ptxsim.timing.core.effects import BarrierArrival, Effect
+from ptxsim.timing.core.flights import Flight
 from ptxsim.timing.core.requests import GlobalEffect
-from ptxsim.timing.core.warp import Flight
 
 if TYPE_CHECKING:
     from ptxsim.timing.core.sm import SM
@@ -51,7 +51,7 @@ class _Mark(Effect):
     def __init__(self, op: object, effect: Effect, by_block: dict[int, Sync]) -> None:
         super().__init__(effect.lanes)
         self._op = op
-        self._parts = effect.parts if isinstance(effect, GlobalEffect) else None
+        self._access = effect if isinstance(effect, GlobalEffect) else None
         self._by_block = by_block
 
     def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
@@ -59,11 +59,8 @@ class _Mark(Effect):
         sync = self._by_block.get(block)
         if sync is None:
             sync = self._by_block[block] = Sync(self._op, block, now)
-        sync.issued_at = sync.performed_at = now
+        sync.issued_at, sync.performed_at = now, flight.performed_at
         sync.warp, sync.lanes = flight.warp.number, self.lanes[row]
-        parts = self._parts
-        if parts is not None:
-            sync.line = parts.lines[parts.firsts[row]]
-            packet = sm.l1.port.latest()
-            if packet is not None and packet.request.flight is flight:
-                sync.performed_at = max(now, packet.arrives_at)
+        access = self._access
+        if access is not None:
+            sync.line = access.first_line(row) + access.placement.footprints[row].parts()[0]

@@ -1,13 +1,18 @@
-"""A warp: the work computed ahead for it, its scoreboard, and its instructions in flight."""
+"""A warp: the work computed ahead for it, and when its next instruction can issue."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, final
+
+from librt.vecs import append, vec
+from mypy_extensions import i64, mypyc_attr
 
 from ptxsim.functional.barriers import BlockBarriers
-from ptxsim.timing.core.events import NEVER, Event
+from ptxsim.timing.core.events import NEVER
+from ptxsim.timing.core.lines import LANES
 from ptxsim.timing.core.paths import Paths
-from ptxsim.timing.core.steps import Pipe, Segment, Step
+from ptxsim.timing.core.stalls import LONG_SCOREBOARD, NO_INSTRUCTION, WAIT
+from ptxsim.timing.core.steps import NO_PIPE, Segment, Step
 
 if TYPE_CHECKING:
     from ptxsim.timing.core.copies import CopyQueue
@@ -16,17 +21,22 @@ if TYPE_CHECKING:
     from ptxsim.timing.core.sm import SM
 
 _MOST_SEGMENTS_AHEAD: Final = 4
+REASON_BITS: Final = 2  # a scoreboard entry is a cycle, above the reason for waiting until then
 
 
+@final
+@mypyc_attr(acyclic=True)
 class Record:
     """A segment that has been computed. `effects` has, for each step, those of the whole batch."""
 
-    def __init__(self, segment: Segment, effects: list[list[Effect]], row: int) -> None:
+    def __init__(self, segment: Segment, effects: list[list[Effect]], row: i64) -> None:
         self.segment = segment
         self.effects = effects
         self.row = row
+        self.next: Record | None = None
 
 
+@final
 class Cluster:
     """Its blocks start together, and lie in consecutive berths until the last one ends."""
 
@@ -35,10 +45,11 @@ class Cluster:
         self.unfinished = size
 
 
+@final
 class ThreadBlock:
     sm: SM
 
-    def __init__(self, cluster: Cluster, number: int, berth: int, warps: int) -> None:
+    def __init__(self, cluster: Cluster, number: i64, berth: int, warps: int) -> None:
         self.cluster = cluster
         self.number = number
         self.berth = berth
@@ -46,147 +57,152 @@ class ThreadBlock:
         self.warps: list[Warp] = []
         self.barriers = BlockBarriers(warps)
         self.unfinished = warps
+        self.starts_at: i64 = 0
+        self.ends_at: i64 = 0
 
 
+@final
 class Warp:
     scheduler: Scheduler
-    pipe: Pipe  # of its next step
 
-    def __init__(self, block: ThreadBlock, number: int, slot: int, entries: list[Segment]) -> None:
-        self.block = block
-        self.number = number
-        self.slot = slot
+    def __init__(self, block: ThreadBlock, number: i64, slot: i64, entry: Segment, lanes: i64) -> None:
+        # Issuing. What every instruction touches lies together, for the host's cache.
+        self.step: Step | None = None
+        self.steps = entry.steps
+        self.index: i64 = 0
+        self.position: i64 = 0  # among its scheduler's warps
+        self.scoreboard = vec[i64]()
+        self.not_before: i64 = 0
+        self.reason: i64 = WAIT  # for `not_before`
+        self.operands: i64 = 0  # the latest scoreboard entry that its step waits for
+        self.free_since: i64 = 0  # when its last instruction had issued
+        self.holds: i64 = 0  # reasons to wait that have no known end
+        self.chunk: i64 = entry.steps[0].chunk
+        self.flights: i64 = 0
+        self.done_at: i64 = 0  # of the flights that have finished
+        self.has_drained = False
+        self.has_polled = False
 
         # Computing ahead
-        self.paths = Paths(entries)
-        self.upcoming: Segment | None = None
-        self.debts = 0  # a bit for each result that has yet to be served
-        self.records: list[Record] = []
         self.is_listed = False  # in `upcoming.waiting`
         self.is_starved = False  # due to issue from `upcoming`, whose inputs are not served yet
         self.has_exited = False
+        self.record: Record | None = None
+        self.last_record: Record | None = None
+        self.records: i64 = 0
+        self.upcoming: Segment | None = entry
+        self.lanes = lanes  # that run `upcoming`
+        self.debts = 0  # a bit for each result that has yet to be served
+        self.paths: Paths | None = None  # once it has diverged
 
-        # Issuing
-        self.step: Step | None = None
-        self.steps: list[Step] = []
-        self.index = 0
-        self.ready_at = NEVER
-        self.not_before = 0
-        self.holds = 0  # reasons to wait that have no known end
-        self.has_drained = False
+        self.block = block
+        self.number = number
+        self.slot = slot
         self.barrier: object = None  # the op that it waits at
         self.votes = 0
-        self.flights = 0
         self.copies: CopyQueue | None = None
-        self.scoreboard: list[int] = []  # when each register is ready
+
+    @property
+    def age(self) -> tuple[int, int]:
+        """Older warps sort first."""
+        return self.block.number, self.number
+
+    @property
+    def is_blocked(self) -> bool:
+        """It waits for other warps, or has nothing left to issue."""
+        return self.step is None or (self.holds > 0 and not self.is_starved)
+
+    @property
+    def awaits_memory(self) -> bool:
+        reason = self.operands & (1 << REASON_BITS) - 1
+        is_pending = self.operands >> REASON_BITS > self.block.sm.calendar.now
+        return self.is_starved or (is_pending and reason == LONG_SCOREBOARD)
+
+    def queue(self, record: Record) -> None:
+        last = self.last_record
+        if last is None:
+            self.record = record
+        else:
+            last.next = record
+        self.last_record = record
+        self.records += 1
 
     def offer(self) -> None:
         """Join the next batch, if the next segment can be computed."""
         segment = self.upcoming
-        if self.is_listed or segment is None or self.debts & segment.needs:
+        if self.is_listed or segment is None or self.records >= _MOST_SEGMENTS_AHEAD:
             return
-        if len(self.records) < _MOST_SEGMENTS_AHEAD:
+        if not self.debts & segment.needs:
             self.is_listed = True
-            segment.waiting.append(self)
+            segment.waiting = append(segment.waiting, self.slot << LANES | self.lanes)
             if self.is_starved:
                 self.is_starved = False
                 self.release(self.block.sm.calendar.now)
 
-    def hold(self) -> None:
-        self.holds += 1
-        self.ready_at = NEVER
+    def delay(self, cycle: i64, reason: i64) -> None:
+        if cycle > self.not_before:
+            self.not_before, self.reason = cycle, reason
 
-    def release(self, cycle: int) -> None:
+    def hold(self, reason: i64) -> None:
+        self.holds += 1
+        self.reason = reason
+        self.scheduler.post(self.position, NEVER, NO_PIPE)
+
+    def release(self, cycle: i64) -> None:
         self.holds -= 1
         self.not_before = max(self.not_before, cycle)
         self.wake()
 
     def wake(self) -> None:
-        self.update_readiness()
-        self.scheduler.wake_at(self.ready_at)
+        self.scheduler.wake_at(self.update_readiness())
 
-    def update_readiness(self) -> None:
+    def update_readiness(self) -> i64:
         step = self.step
         if step is None or self.holds:
-            self.ready_at = NEVER
-            return
-        ready = self.not_before
-        scoreboard = self.scoreboard
-        for register in step.waits_for:
-            ready = max(ready, scoreboard[register])
-        self.ready_at = ready
-        self.pipe = self.scheduler.pipes[step.pipe]
+            self.scheduler.post(self.position, NEVER, NO_PIPE)
+            return NEVER
+        operands: i64 = 0
+        for entry in step.waits_for:
+            operands = max(operands, self.scoreboard[entry])
+        self.operands = operands
+        ready = max(self.not_before, operands >> REASON_BITS)
+        self.scheduler.post(self.position, ready, step.pipe)
+        return ready
 
-    def advance(self) -> None:
+    def expect(self, step: Step, cycle: i64) -> None:
+        """Note when the registers that a step writes will be ready."""
+        for entry in step.writes:
+            self.scoreboard[entry] = cycle << REASON_BITS | step.result_reason
+
+    def advance(self, now: i64) -> None:
         """Move past the step that was just issued."""
         self.index += 1
         if self.index < len(self.steps):
             self.step = self.steps[self.index]
         else:
-            self.records.pop(0)
-            self.offer()
-            self.begin_segment()
+            self._finish_record()
+        step = self.step
+        if step is not None and step.chunk != self.chunk:
+            self.chunk = step.chunk
+            self.delay(self.block.sm.fetch(step.chunk, now), NO_INSTRUCTION)
         self.update_readiness()
 
+    def _finish_record(self) -> None:
+        record = self.record
+        assert record is not None
+        self.record = record.next
+        if record.next is None:
+            self.last_record = None
+        self.records -= 1
+        self.offer()
+        self.begin_segment()
+
     def begin_segment(self) -> None:
-        segment = self.records[0].segment if self.records else self.upcoming
+        record = self.record
+        segment = self.upcoming if record is None else record.segment
         self.index = 0
         if segment is None:
             self.step = None
         else:
             self.steps = segment.steps
             self.step = segment.steps[0]
-
-
-class Flight:
-    """An instruction whose value, or whose end, comes from outside the warp.
-
-    Its value is served when a cache reads it. It finishes when that value is back at the SM.
-    """
-
-    def __init__(self, warp: Warp, step: Step, now: int) -> None:
-        self.warp = warp
-        self.step = step
-        self.issued_at = now
-        self.done_at = now + step.latency
-        self.unserved = 1
-        self.unfinished = 1
-        self.sequel: Event | None = None  # happens when it finishes, and then lands it
-
-    def served(self) -> None:
-        self.unserved -= 1
-        if not self.unserved and self.step.debt:
-            self.warp.debts &= ~self.step.debt
-            self.warp.offer()
-
-    def finishes_at(self, cycle: int) -> None:
-        self.done_at = max(self.done_at, cycle)
-
-    def finished(self, cycle: int) -> None:
-        self.finishes_at(cycle)
-        self.unfinished -= 1
-        if self.unfinished:
-            return
-        warp = self.warp
-        for register in self.step.writes:
-            warp.scoreboard[register] = self.done_at
-        if self.sequel is None:
-            warp.block.sm.land(warp)
-        else:
-            warp.block.sm.calendar.add(self.done_at, self.sequel)
-
-
-class Acquisition(Event):
-    """An acquire has its value: only now may later accesses issue, into an empty L1."""
-
-    def __init__(self, warp: Warp, step: Step, lanes: int) -> None:
-        self._warp = warp
-        self._step = step
-        self._lanes = lanes
-        warp.hold()
-
-    def fire(self, now: int) -> None:
-        warp = self._warp
-        warp.block.sm.l1.acquire(warp, self._step.op, self._lanes)
-        warp.release(now)
-        warp.block.sm.land(warp)

@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from librt.vecs import vec
+from mypy_extensions import i64
+
 from ptxsim.timing.core.effects import Effect
 from ptxsim.timing.core.events import NEVER, Event
-from ptxsim.timing.core.warp import Flight
+from ptxsim.timing.core.flights import Flight
+from ptxsim.timing.core.stalls import GMMA
 
 if TYPE_CHECKING:
     from ptxsim.timing.core.sm import SM
@@ -58,7 +62,7 @@ class Issue(Effect):
     """A job is queued when the last of its warps issues it. `cores` has those of each SM that needed them."""
 
     def __init__(
-        self, lanes: list[int], jobs: dict[int, Job], cores: dict[int, TensorCores], latency: int
+        self, lanes: vec[i64], jobs: dict[int, Job], cores: dict[int, TensorCores], latency: int
     ) -> None:
         super().__init__(lanes)
         self._jobs = jobs
@@ -77,7 +81,7 @@ class Issue(Effect):
 class WaitForJob(Effect):
     """A warpgroup's jobs end in order, so a warp need only wait for the last of those that it asks for."""
 
-    def __init__(self, lanes: list[int], jobs: dict[int, Job]) -> None:
+    def __init__(self, lanes: vec[i64], jobs: dict[int, Job]) -> None:
         super().__init__(lanes)
         self._jobs = jobs
 
@@ -86,8 +90,8 @@ class WaitForJob(Effect):
         if job is None:
             return
         if job.done_at == NEVER:
-            warp.hold()
+            warp.hold(GMMA)
             flight.unserved += 1
             job.waiting.append(flight)
         else:
-            warp.not_before = max(warp.not_before, job.done_at)
+            warp.delay(job.done_at, GMMA)

@@ -1,0 +1,237 @@
+"""The shapes of warps' accesses: which lines they touch, and how they conflict in the banks.
+
+Most warps of a launch repeat a few shapes, so each is worked out once.
+"""
+
+from __future__ import annotations
+
+from typing import Final, final
+
+from librt.strings import BytesWriter, read_i16_le, read_i32_le, read_i64_le, write_i16_le, write_i32_le
+from librt.vecs import append, vec
+from mypy_extensions import i64, mypyc_attr
+
+from ptxsim.timing.core.lines import LANES, LINE_BITS, LINE_BYTES, SECTOR_BITS, SECTORS
+
+ABSENT: Final = -1
+_BANKS: Final = 32
+_BANK_BYTES: Final = 4
+_REMEMBERED: Final = 1024
+_SECTORS_AT: Final = LANES  # of a part's bits, above those of its lanes
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Footprint:
+    """Where each lane of a warp accesses `size` bytes, counted from the start of a line."""
+
+    def __init__(self, lanes: i64, size: i64, offsets: vec[i64]) -> None:
+        self.lanes = lanes
+        self.size = size
+        self.offsets = offsets  # ABSENT in the other lanes
+        start: i64 = ABSENT
+        end: i64 = 0
+        threads: i64 = 0
+        is_dense = True
+        for offset in offsets:
+            if offset != ABSENT:
+                is_dense = is_dense and (not threads or offset == end)
+                start = min(start, offset) if threads else offset
+                end = max(end, offset + size)
+                threads += 1
+        self.start = start
+        self.end = end
+        self.threads = threads
+        self.is_dense = is_dense  # the lanes' bytes follow each other
+        self.wavefronts: i64 = _wavefronts(offsets, size, True)
+        self._rounds: i64 = 0
+        self._parts = vec[i64]()
+
+    def fewest_wavefronts(self) -> i64:
+        """What it would take with no bank conflict."""
+        return min(self.wavefronts, max(self.size // _BANK_BYTES, 1))
+
+    def rounds(self) -> i64:
+        """The wavefronts of an atomic, whose lanes cannot share a word."""
+        if not self._rounds:
+            self._rounds = _wavefronts(self.offsets, self.size, False)
+        return self._rounds
+
+    def parts(self) -> vec[i64]:
+        """Two numbers for each line that it touches: the line, and bits for `lanes_of` and `sectors_of`."""
+        if not len(self._parts):
+            self._parts = _coalesce(self.offsets)
+        return self._parts
+
+    def most_on_one_word(self, lanes: i64) -> i64:
+        if self.is_dense:
+            return 1
+        most: i64 = 0
+        for lane in range(LANES):
+            sharers: i64 = 0
+            for other in range(lane, LANES if lanes >> lane & 1 else 0):
+                sharers += int(self.offsets[other] == self.offsets[lane])
+            most = max(most, sharers)
+        return most
+
+    def lanes_in(self, line: i64, sectors: i64) -> i64:
+        lanes: i64 = 0
+        for lane in range(LANES):
+            offset = self.offsets[lane]
+            if offset >> LINE_BITS == line and sectors >> (offset >> SECTOR_BITS & SECTORS - 1) & 1:
+                lanes |= 1 << lane
+        return lanes
+
+    def gather(self, lanes: i64, source: bytes, shift: i64, out: BytesWriter) -> None:
+        """Append what each of the lanes finds in `source`, at its offset plus `shift`."""
+        size = self.size
+        if self.is_dense and lanes == self.lanes:
+            out.write(source[self.start + shift : self.end + shift])
+            return
+        for offset in self.offsets:
+            if lanes & 1:
+                at = offset + shift
+                if size == 4:
+                    write_i32_le(out, read_i32_le(source, at))
+                elif size == 1:
+                    out.append(source[at])
+                elif size == 2:
+                    write_i16_le(out, read_i16_le(source, at))
+                else:
+                    for word in range(at, at + size, 4):
+                        write_i32_le(out, read_i32_le(source, word))
+            lanes >>= 1
+
+
+def part_of(lanes: i64, sectors: i64) -> i64:
+    return lanes | sectors << _SECTORS_AT
+
+
+def lanes_of(part: i64) -> i64:
+    return part & (1 << LANES) - 1
+
+
+def sectors_of(part: i64) -> i64:
+    return part >> _SECTORS_AT
+
+
+def _coalesce(offsets: vec[i64]) -> vec[i64]:
+    parts = vec[i64]()
+    for lane in range(LANES):
+        offset = offsets[lane]
+        if offset == ABSENT:
+            continue
+        index: i64 = len(parts) - 2
+        while index >= 0 and parts[index] != offset >> LINE_BITS:
+            index -= 2
+        if index < 0:
+            index = len(parts)
+            parts = append(append(parts, offset >> LINE_BITS), 0)
+        parts[index + 1] |= part_of(1 << lane, 1 << (offset >> SECTOR_BITS & SECTORS - 1))
+    return parts
+
+
+def _wavefronts(offsets: vec[i64], size: i64, shares_words: bool) -> i64:
+    """The passes through the banks. Wide accesses go 128 bytes' worth of lanes at a time."""
+    word = max(size, _BANK_BYTES)
+    group = max(_BANKS * _BANK_BYTES // word, 1)  # lanes, and banks of that width
+    latest = vec[i64]([ABSENT] * (2 * LANES))  # by bank, a lane; then by lane, the one before in its bank
+    total: i64 = 0
+    first: i64 = 0
+    while first < LANES:
+        passes: i64 = 0
+        for lane in range(first, first + group):
+            if offsets[lane] == ABSENT:
+                continue
+            place = offsets[lane] // word
+            depth: i64 = 1
+            other = latest[place & group - 1]
+            while other >= first and not (shares_words and offsets[other] // word == place):
+                depth += 1
+                other = latest[LANES + other]
+            if other < first:
+                latest[LANES + lane] = latest[place & group - 1]
+                latest[place & group - 1] = lane
+                passes = max(passes, depth)
+        total += passes
+        first += group
+    return total
+
+
+@final
+class Placement:
+    """Where the warps of a batch access one buffer: for each row, a footprint and the offset of its line."""
+
+    def __init__(self, footprints: vec[Footprint], bases: vec[i64], firsts: vec[i64]) -> None:
+        self.footprints = footprints
+        self.bases = bases
+        self.firsts = firsts  # the number of lanes that take part in the rows before
+
+
+@final
+class Footprints:
+    def __init__(self) -> None:
+        self._nothing = Footprint(0, 1, vec[i64]([ABSENT] * LANES))
+        self._known = vec[Footprint]([self._nothing] * _REMEMBERED)
+
+    def place(self, lanes: vec[i64], size: i64, offsets: bytes, row_step: i64, lane_step: i64) -> Placement:
+        """`offsets` holds 64-bit numbers; the steps are in bytes, and 0 along an axis that is uniform."""
+        rows: i64 = len(lanes)
+        footprints = vec[Footprint](capacity=rows)
+        bases, firsts = vec[i64](capacity=rows), vec[i64](capacity=rows)
+        footprint = self._nothing
+        threads: i64 = 0
+        for row in range(rows):
+            at, mask = row * row_step, lanes[row]
+            base = _base_if_alike(footprint, mask, size, offsets, at, lane_step)
+            if base < 0:
+                footprint = self._find(mask, size, offsets, at, lane_step)
+                base = _lowest(mask, offsets, at, lane_step) & -LINE_BYTES
+            footprints = append(footprints, footprint)
+            bases, firsts = append(bases, base), append(firsts, threads)
+            threads += footprint.threads
+        return Placement(footprints, bases, firsts)
+
+    def _find(self, lanes: i64, size: i64, offsets: bytes, at: i64, step: i64) -> Footprint:
+        if not lanes:
+            return self._nothing
+        base = _lowest(lanes, offsets, at, step) & -LINE_BYTES
+        digest = lanes + size
+        for lane in range(LANES):
+            if lanes >> lane & 1:
+                digest = digest * 33 + read_i64_le(offsets, at + lane * step) - base & (1 << 48) - 1
+        entry = digest % (_REMEMBERED - 3)
+        if _base_if_alike(self._known[entry], lanes, size, offsets, at, step) < 0:
+            relative = vec[i64](capacity=LANES)
+            for lane in range(LANES):
+                offset = read_i64_le(offsets, at + lane * step) - base if lanes >> lane & 1 else ABSENT
+                relative = append(relative, offset)
+            self._known[entry] = Footprint(lanes, size, relative)
+        return self._known[entry]
+
+
+def _lowest(lanes: i64, offsets: bytes, at: i64, step: i64) -> i64:
+    lowest: i64 = ABSENT
+    while lanes:
+        if lanes & 1:
+            offset = read_i64_le(offsets, at)
+            lowest = offset if lowest == ABSENT else min(lowest, offset)
+        lanes >>= 1
+        at += step
+    return lowest
+
+
+def _base_if_alike(known: Footprint, lanes: i64, size: i64, offsets: bytes, at: i64, step: i64) -> i64:
+    """The offset of the line from which a row has a known footprint; negative if there is none."""
+    if known.lanes != lanes or known.size != size:
+        return ABSENT
+    base: i64 = ABSENT
+    for relative in known.offsets:
+        if relative != ABSENT:
+            found = read_i64_le(offsets, at) - relative
+            if found != base:
+                if base != ABSENT or found < 0 or found & LINE_BYTES - 1:
+                    return ABSENT
+                base = found
+        at += step
+    return base

@@ -1,0 +1,140 @@
+"""Accesses to one line, on their way to L2."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, final
+
+from mypy_extensions import i64, mypyc_attr
+
+from ptxsim.timing.core.events import Event
+from ptxsim.timing.core.flights import Flight
+from ptxsim.timing.core.footprints import lanes_of, sectors_of
+from ptxsim.timing.core.lines import LANES, LINE_BITS, LINE_BYTES, count
+from ptxsim.timing.core.requests import GlobalEffect, GlobalWrite, Request, issuer_of
+from ptxsim.timing.core.sightings import COHERENT
+
+if TYPE_CHECKING:
+    from ptxsim.timing.core.interconnect import Port
+
+
+@mypyc_attr(acyclic=True)
+class Packet(Event):
+    """It fires once, when it reaches L2, which then also tells when its reply will be back."""
+
+    def __init__(
+        self, port: Port, effect: GlobalEffect, flight: Flight | None, row: i64, line: i64, sectors: i64
+    ) -> None:
+        self.port = port
+        self.effect = effect
+        self.row = row
+        self.line = line
+        self.sectors = sectors
+        self.issuer: i64 = 0 if flight is None else issuer_of(flight)
+        self.issued_at: i64 = 0 if flight is None else flight.issued_at
+        self.ticket: i64 = 0  # its place among the SM's packets of its kind
+        self.arrives_at: i64 = 0
+
+    def request(self) -> Request:
+        return Request(self.effect, self.row, self.port.sm, self.issuer, self.issued_at)
+
+    def fire(self, now: int) -> None:
+        on_arrival, tap = self.effect.on_arrival, self.port.tap
+        if on_arrival is not None:
+            on_arrival(self.row, self.line)
+        self.reach_l2(now)
+        if tap is not None:
+            tap.see(self.event(), COHERENT, self.line, self.sectors, self.request())
+
+    def event(self) -> str:
+        return "load"
+
+    def reach_l2(self, now: i64) -> None:
+        """Read or change the value, and complete the packet at its port."""
+        raise NotImplementedError
+
+
+@final
+@mypyc_attr(acyclic=True)
+class SpillPacket(Packet):
+    """A store to local memory, which carries no value."""
+
+    def reach_l2(self, now: i64) -> None:
+        port, page = self.port, self.effect.region.page(self.line)
+        port.complete_write(self, port.l2.write(page, self.line, self.sectors, port.side, False, now), 0, now)
+
+
+@mypyc_attr(acyclic=True)
+class WritePacket(Packet):
+    def __init__(
+        self, port: Port, effect: GlobalWrite, flight: Flight, row: i64, line: i64, part: i64
+    ) -> None:
+        super().__init__(port, effect, flight, row, line, sectors_of(part))
+        self.lanes = lanes_of(part)
+        self._update = effect.update
+        self.has_arrived = False
+
+    def _shift(self) -> i64:
+        """From the offsets of its footprint to those in its line."""
+        return self.effect.first_line(self.row) - self.line << LINE_BITS
+
+    def perform(self, memory: bytearray, line_start: i64) -> bytes:
+        return self._update.perform(self.row, self.lanes, memory, line_start + self._shift())
+
+    def mask(self) -> bytes:
+        """A line of bytes: 0xff where it writes."""
+        mask, footprint = bytearray(LINE_BYTES), self.effect.placement.footprints[self.row]
+        for lane in range(LANES):
+            if self.lanes >> lane & 1:
+                for byte in range(footprint.size):
+                    mask[footprint.offsets[lane] + self._shift() + byte] = 0xFF
+        return bytes(mask)
+
+
+@final
+@mypyc_attr(acyclic=True)
+class StorePacket(WritePacket):
+    def event(self) -> str:
+        return "store"
+
+    def over(self, snapshot: bytes) -> bytes:
+        """A copy of its line, with its bytes in it."""
+        line = bytearray(self.effect.region.spelled_out(self.line, snapshot))
+        self.perform(line, 0)
+        return bytes(line)
+
+    def reach_l2(self, now: i64) -> None:
+        port, effect = self.port, self.effect
+        page = effect.region.page(self.line)
+        self.has_arrived = True
+        effect.region.write(page, self, port.sm)
+        leaves_at = port.l2.write(page, self.line, self.sectors, port.side, effect.policy.streams_in_l2, now)
+        port.complete_write(self, leaves_at, 0, now)
+
+
+@final
+@mypyc_attr(acyclic=True)
+class AtomicPacket(WritePacket):
+    """It keeps its slice of L2 for `duration` ticks."""
+
+    def __init__(
+        self, port: Port, effect: GlobalWrite, flight: Flight, row: i64, line: i64, part: i64, duration: i64
+    ) -> None:
+        super().__init__(port, effect, flight, row, line, part)
+        self._duration = duration
+        self._awaited_by = flight if flight.step.debt or flight.step.invalidates else None
+        if self._awaited_by is not None:
+            flight.expect_reply()
+
+    def event(self) -> str:
+        return "atomic"
+
+    def reach_l2(self, now: i64) -> None:
+        port, flight, page = self.port, self._awaited_by, self.effect.region.page(self.line)
+        self.has_arrived, self._awaited_by = True, None
+        found = self.effect.region.write(page, self, port.sm)
+        leaves_at = port.l2.update(page, self.line, self.sectors, port.side, self._duration, now)
+        back_at = port.complete_write(self, leaves_at, 0 if flight is None else count(self.sectors), now)
+        if flight is not None:
+            flight.deliver(self.lanes, found)
+            flight.served()
+            flight.finished(back_at + port.l1_latency)

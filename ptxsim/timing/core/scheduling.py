@@ -1,0 +1,102 @@
+"""Policies by which a scheduler picks among its warps."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from mypy_extensions import mypyc_attr
+
+from ptxsim.timing.core.warp import Warp
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class SchedulingPolicy:
+    """Each scheduler has one. `limit` is the setting scheduler.warp_limit; `last` is the last warp picked."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.last: Warp | None = None
+
+    def pick(self, ready: list[Warp], warps: list[Warp]) -> Warp | None:
+        """One of the warps that can issue now, or None to wait. Both lists have the oldest first."""
+        raise NotImplementedError
+
+
+def _greedy(last: Warp | None, ready: list[Warp]) -> Warp | None:
+    return last if last in ready else ready[0] if ready else None
+
+
+def _after(last: Warp | None, warps: list[Warp]) -> Warp:
+    if last is not None:
+        for warp in warps:
+            if warp.age > last.age:
+                return warp
+    return warps[0]
+
+
+class OldestFirst(SchedulingPolicy):
+    def pick(self, ready: list[Warp], warps: list[Warp]) -> Warp | None:
+        return ready[0]
+
+
+class LooseRoundRobin(SchedulingPolicy):
+    def pick(self, ready: list[Warp], warps: list[Warp]) -> Warp | None:
+        return _after(self.last, ready)
+
+
+class StrictRoundRobin(SchedulingPolicy):
+    """Waits for the warp whose turn it is, unless that one waits for others."""
+
+    def pick(self, ready: list[Warp], warps: list[Warp]) -> Warp | None:
+        turn = _after(self.last, [warp for warp in warps if not warp.is_blocked])
+        return turn if turn in ready else None
+
+
+class _FewAtOnce(SchedulingPolicy):
+    """Keeps the warps in a queue. One that polls goes to the back, or it might spin for ever."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(limit)
+        self._queue: list[Warp] = []
+
+    def queue_of(self, warps: list[Warp]) -> list[Warp]:
+        queue = [warp for warp in self._queue if warp in warps and not self.steps_back(warp)]
+        self._queue = queue + [warp for warp in warps if warp not in queue]
+        return self._queue
+
+    def steps_back(self, warp: Warp) -> bool:
+        return warp is self.last and warp.has_polled
+
+
+class WarpLimiting(_FewAtOnce):
+    """Greedy then oldest, among the first few warps that are not blocked."""
+
+    def pick(self, ready: list[Warp], warps: list[Warp]) -> Warp | None:
+        admitted = [warp for warp in self.queue_of(warps) if not warp.is_blocked][: self.limit]
+        return _greedy(self.last, [warp for warp in admitted if warp in ready])
+
+
+class TwoLevel(_FewAtOnce):
+    """Round robin among a few active warps. One that waits for long gives up its place."""
+
+    def pick(self, ready: list[Warp], warps: list[Warp]) -> Warp | None:
+        active = [warp for warp in self.queue_of(warps) if not _waits_long(warp)][: self.limit]
+        ready = [warp for warp in ready if warp in active]
+        return _after(self.last, ready) if ready else None
+
+    def steps_back(self, warp: Warp) -> bool:
+        return super().steps_back(warp) or _waits_long(warp)
+
+
+def _waits_long(warp: Warp) -> bool:
+    return warp.is_blocked or warp.awaits_memory
+
+
+SCHEDULING_POLICIES: Final[dict[str, type[SchedulingPolicy] | None]] = {
+    "greedy_then_oldest": None,  # built into the scheduler, for speed
+    "oldest_first": OldestFirst,
+    "loose_round_robin": LooseRoundRobin,
+    "strict_round_robin": StrictRoundRobin,
+    "two_level": TwoLevel,
+    "warp_limiting": WarpLimiting,
+}

@@ -1,0 +1,31 @@
+"""A read-only cache that holds no values, since what it caches cannot change: code, or constants."""
+
+from collections.abc import Mapping
+from typing import Any, Final, final
+
+from mypy_extensions import i64
+
+CODE_CHUNK_BYTES: Final = 1024
+CONSTANT_LINE_BYTES: Final = 64
+
+
+@final
+class TagCache:
+    """First in, first out."""
+
+    def __init__(self, settings: Mapping[str, Any], name: str, line_bytes: int) -> None:
+        self._is_perfect: bool = settings[f"{name}.perfect"]
+        self._capacity: int = max(settings[f"{name}.size"] // line_bytes, 2)
+        self._miss_latency: i64 = settings[f"{name}.miss_latency"]
+        self._arrivals: dict[int, int] = {}
+        self.misses = 0
+
+    def fetch(self, line: int, now: i64) -> i64:
+        """Return when the line is there."""
+        arrival = 0 if self._is_perfect else self._arrivals.get(line)
+        if arrival is None:
+            if len(self._arrivals) >= self._capacity:
+                del self._arrivals[next(iter(self._arrivals))]
+            arrival = self._arrivals[line] = now + self._miss_latency
+            self.misses += 1
+        return max(arrival, now)

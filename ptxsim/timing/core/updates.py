@@ -1,0 +1,91 @@
+"""What a batch's stores or atomics do to the bytes of shared or global memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import final
+
+from librt.strings import BytesWriter, read_u32_le, write_u32_le
+from librt.vecs import append, vec
+from mypy_extensions import i64, u32
+
+from ptxsim.timing.core.footprints import ABSENT, Placement
+
+
+class Update:
+    def __init__(self, placement: Placement) -> None:
+        self.placement = placement
+
+    def perform(self, row: i64, lanes: i64, memory: bytearray, shift: i64) -> bytes:
+        """Act for some lanes of a row, at their offsets plus `shift`, and return what they found."""
+        raise NotImplementedError
+
+
+@final
+class Write(Update):
+    """`data` has the bytes of each lane that takes part, row by row."""
+
+    def __init__(self, placement: Placement, data: bytes) -> None:
+        super().__init__(placement)
+        self._data = data
+
+    def perform(self, row: i64, lanes: i64, memory: bytearray, shift: i64) -> bytes:
+        footprint, data = self.placement.footprints[row], self._data
+        size = footprint.size
+        source = self.placement.firsts[row] * size
+        if footprint.is_dense and lanes == footprint.lanes:
+            length = footprint.end - footprint.start
+            memory[footprint.start + shift : footprint.end + shift] = data[source : source + length]
+            return b""
+        for offset in footprint.offsets:
+            if lanes & 1:
+                for byte in range(size):
+                    memory[offset + shift + byte] = data[source + byte]
+            if offset != ABSENT:
+                source += size
+            lanes >>= 1
+        return b""
+
+
+@final
+class Add(Update):
+    """The commonest atomic, on 32-bit integers. Through NumPy, each row would cost twenty times as much."""
+
+    def __init__(self, placement: Placement, terms: bytes) -> None:
+        super().__init__(placement)
+        self._terms = terms
+
+    def perform(self, row: i64, lanes: i64, memory: bytearray, shift: i64) -> bytes:
+        found, source = BytesWriter(), self.placement.firsts[row] * 4
+        for offset in self.placement.footprints[row].offsets:
+            if lanes & 1:
+                at = offset + shift
+                old: i64 = memory[at] | memory[at + 1] << 8 | memory[at + 2] << 16 | memory[at + 3] << 24
+                write_u32_le(found, u32(old))
+                new = old + i64(read_u32_le(self._terms, source))
+                for byte in range(4):
+                    memory[at + byte] = new >> 8 * byte & 0xFF
+            if offset != ABSENT:
+                source += 4
+            lanes >>= 1
+        return found.getvalue()
+
+
+@final
+class Delegated(Update):
+    """`apply` takes the memory, the lanes' places in it, and their numbers among all that take part."""
+
+    def __init__(self, placement: Placement, apply: Callable[[bytearray, vec[i64], vec[i64]], bytes]) -> None:
+        super().__init__(placement)
+        self._apply = apply
+
+    def perform(self, row: i64, lanes: i64, memory: bytearray, shift: i64) -> bytes:
+        places, numbers, number = vec[i64](), vec[i64](), self.placement.firsts[row]
+        for offset in self.placement.footprints[row].offsets:
+            if lanes & 1:
+                places, numbers = append(places, offset + shift), append(numbers, number)
+            if offset != ABSENT:
+                number += 1
+            lanes >>= 1
+        apply = self._apply
+        return apply(memory, places, numbers)

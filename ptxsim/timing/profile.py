@@ -1,0 +1,47 @@
+"""Where a launch's time went: by line of PTX, and along a timeline."""
+
+from typing import Any, cast
+
+import numpy as np
+
+from ptxsim.functional.ops import Op
+from ptxsim.ptx.syntax import Module
+from ptxsim.ptx.types import Array
+from ptxsim.timing.core.stalls import BANK_CONFLICTS, ISSUES, SECTORS_ASKED, SECTORS_HIT, STALL_NAMES
+from ptxsim.timing.core.trace import BLOCK_FIELDS, ISSUE_FIELDS, Trace
+from ptxsim.timing.packing import unpacked
+from ptxsim.timing.segments import Schedule
+
+
+def line_costs(module: Module, schedule: Schedule, tally: Array) -> list[dict[str, Any]]:
+    """The lines that issued, in order. A stall counts against the instruction that had to wait."""
+    tally = tally.copy()
+    tally[:, ISSUES] *= schedule.slots
+    by_line: dict[int, tuple[Op, Array]] = {}
+    for number in np.flatnonzero(tally.any(axis=1)).tolist():
+        op = cast(Op, schedule.steps[number].op)
+        by_line[op.instruction.line] = op, tally[number] + by_line.get(op.instruction.line, (op, 0))[1]
+    return [
+        {
+            "line": line,
+            "source": module.source_of(op.instruction),
+            "text": module.quote(line),
+            "instructions": int(row[ISSUES]),
+            "warp_cycles": int(row[: ISSUES + 1].sum()),
+            "stalls": {name: int(cycles) for name, cycles in zip(STALL_NAMES, row, strict=False) if cycles},
+            "sectors": int(row[SECTORS_ASKED]),
+            "l1_hits": int(row[SECTORS_HIT]),
+            "bank_conflicts": int(row[BANK_CONFLICTS]),
+        }
+        for line, (op, row) in sorted(by_line.items())
+    ]
+
+
+def timeline(schedule: Schedule, trace: Trace) -> dict[str, list[dict[str, int]]]:
+    blocks, issues = (
+        [dict(zip(fields, row, strict=True)) for row in unpacked(flat).reshape(-1, len(fields)).tolist()]
+        for fields, flat in ((BLOCK_FIELDS, trace.blocks), (ISSUE_FIELDS, trace.issues))
+    )
+    for issue in issues:
+        issue["line"] = cast(Op, schedule.steps[issue.pop("step")].op).instruction.line
+    return {"blocks": blocks, "issues": issues}
