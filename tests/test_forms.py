@@ -16,7 +16,9 @@ pytestmark = pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
 
 ARCHITECTURES = [75, 80, 89, 90]
 ARITHMETIC = {"approximate", "bitwise", "carry", "comparison", "conversion", "floating", "integer", "video"}
-EXACT = ARITHMETIC | {"warp"}  # the other families accept some statements that ptxas refuses
+# These also accept modifiers in another order, old spellings, or any operand where a hint is ignored.
+LENIENT = {"bulk_copy", "matrix_multiply", "matrix_tiles", "synchronisation"}
+TOLERATED = re.compile(r"createpolicy\.range|\w+\.volatile\.local")  # the second is legal from PTX 9.1
 # docs/instructions.md says why. The last two are mistakes, which ptxas finds late or never.
 LEFT_OUT = re.compile(
     r"fma\S*\.oob|fma\.r[zmp]\S*\.bf16|(addc|subc|madc)\S*\.sat|vset\S*\.(lo|ls|hi|hs)|testp\.f\d"
@@ -45,6 +47,8 @@ def declared():
     for declaration in declarations():
         if declaration.family == "unsynchronised":  # legal only under a .target older than these
             continue
+        if "mma_async" in declaration.syntax:  # test_tensor_forms.py knows its operands
+            continue
         is_arithmetic = declaration.family in ARITHMETIC
         for words in modifier_lists(declaration, source, 20000 if is_arithmetic else 60):
             name = ".".join([declaration.opcode, *words])
@@ -62,10 +66,11 @@ def test_what_we_accept_ptxas_accepts(architecture, tmp_path):
     refused, wrong = refusals(declared(), architecture, tmp_path), {}
     for text, (its_family, since) in declared().items():
         messages = refused.get(text, [])
+        is_exact = its_family not in LENIENT and not TOLERATED.match(text)
         if since <= architecture:
-            if any(its_family in EXACT or ".target" in message for message in messages):
+            if any(is_exact or ".target" in message for message in messages):
                 wrong[text] = messages
-        elif its_family in EXACT and not messages:
+        elif is_exact and not messages:
             wrong[text] = f"is legal before sm_{since}"
     assert not wrong
 
