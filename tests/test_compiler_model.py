@@ -59,7 +59,7 @@ def test_an_indexed_load_is_one_multiply_and_the_load():
     [
         ("shl.b32 %r4, %r1, 3;\n add.s32 %r5, %r4, %r2;", 1),  # LEA
         ("add.s32 %r4, %r1, %r2;\n add.s32 %r5, %r4, %r3;", 1),  # IADD3
-        ("and.b32 %r4, %r1, %r2;\n not.b32 %r6, %r4;\n mov.b32 %r5, %r6;\n xor.b32 %r5, %r4, %r3;", 2),
+        ("and.b32 %r4, %r1, 2;\n setp.eq.s32 %p1, %r4, 0;\n selp.b32 %r5, %r2, %r3, %p1;", 2),
         ("and.b32 %r4, %r1, %r2;\n xor.b32 %r5, %r4, %r3;", 1),  # LOP3
         ("and.b32 %r4, %r1, %r2;\n or.b32 %r6, %r4, %r3;\n xor.b32 %r5, %r6, %t;", 2),
         ("neg.f32 %r4, %r1;\n add.f32 %r5, %r4, %r2;", 1),
@@ -88,7 +88,7 @@ def overtakes(between, load="ld.global.u32", **options):
     return order.index(f"{load} %r3, [%x+8];") < order.index("add.s32 %r2, %r1, 1;")
 
 
-@pytest.mark.parametrize("between", ["", "st.shared.u32 [s], %r2;", "st.global.u32 [%x+4], %r2;"])
+@pytest.mark.parametrize("between", ["", "st.shared.u32 [s], %r2;", "st.global.u32 [%x+136], %r2;"])
 def test_a_load_passes_what_cannot_affect_it(between):
     assert overtakes(between)
     assert not overtakes(between, hoist_loads=False)
@@ -99,7 +99,9 @@ def test_a_load_passes_what_cannot_affect_it(between):
     [
         "st.global.u32 [%y], %r2;",
         "st.global.u8 [%x+11], %r2;",
-        "st.u32 [%x+4], %r2;",
+        "st.global.u32 [%x+4], %r2;",
+        "st.global.u32 [%x+136], %r2; add.s64 %x, %x, 128;",
+        "st.u32 [%x+136], %r2;",
         "st.volatile.shared.u32 [s], %r2;",
         "red.shared.add.u32 [s], %r2;",
         "fence.acq_rel.cta;",
@@ -160,13 +162,27 @@ def test_only_an_fma_with_no_reuse_has_a_bank_conflict():
     assert [item.read_conflicts for item in items.values() if item.op.is_pure] == [1, 0, 0]
 
 
+def test_accumulators_stay_in_place_across_a_warpgroup_wait():
+    body = """
+        AGAIN:
+        wgmma.fence.sync.aligned;
+        wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%f0, %f1, %f2, %f3}, %rd1, %rd2, 1, 1, 1, 0, 0;
+        wgmma.commit_group.sync.aligned;
+        wgmma.wait_group.sync.aligned 0;
+        @%p1 bra AGAIN;
+        st.global.v4.f32 [%y], {%f0, %f1, %f2, %f3};
+    """
+    program = decoded(kernel_source(body, "y"), gpu="h100")._program
+    assert "move" not in {item.cost for items in emit(program).values() for item in items}
+
+
 def _tangle(seed):
     """Few registers and few addresses, so that every kind of dependence is frequent."""
     rng = random.Random(seed)
 
     def statement():
         d, a, b = (f"%r{rng.randrange(1, 7)}" for _ in range(3))
-        word = 4 * rng.randrange(4)
+        word = rng.choice([0, 4, 128, 256])
         place = rng.choice([f"global.u32 [%rd{rng.randrange(1, 4)}+{word}]", f"u32 [%rd1+{word}]"])
         kind, address = rng.choice([place, f"shared.u32 [%r9+{word}]"]).split()
         return rng.choice(["", "", "", "@%p1 "]) + rng.choice(
@@ -182,7 +198,9 @@ def _tangle(seed):
             ]
         )
 
-    start = "mad.wide.u32 %rd1, %t, 32, %x; add.s64 %rd2, %rd1, 4; mov.b64 %rd3, %rd1; shl.b32 %r9, %t, 4;"
+    start = (
+        "mad.wide.u32 %rd1, %t, 1024, %x; add.s64 %rd2, %rd1, 128; mov.b64 %rd3, %rd1; shl.b32 %r9, %t, 9;"
+    )
     body = "\n".join(statement() for _ in range(50))
     turn = "add.s32 %r10, %r10, 1; setp.lt.s32 %p2, %r10, 2; @%p2 bra AGAIN;"
     end = "".join(f"mad.lo.u32 %r0, %r0, 31, %r{k};" for k in range(1, 7)) + "st.global.u32 [%rd1+28], %r0;"
@@ -199,9 +217,9 @@ def test_the_emitted_order_computes_what_the_written_order_does():
             assert ops[-1] is block.terminator
             moved += ops != block.ops
             block.plan = Plan(ops, block.live_after)
-        expected, found = (np.random.default_rng(seed).integers(0, 2**32, 64, np.uint32) for _ in range(2))
-        written(1, 8, (expected,), 128)
-        reordered(1, 8, (found,), 128)
+        expected, found = (np.random.default_rng(seed).integers(0, 2**32, 2048, np.uint32) for _ in range(2))
+        written(1, 8, (expected,), 4096)
+        reordered(1, 8, (found,), 4096)
         assert np.array_equal(found, expected), seed
     assert moved >= 60
 

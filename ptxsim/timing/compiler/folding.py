@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 
+from ptxsim.functional.memory_ops import MemoryOp
+from ptxsim.functional.operands import Constant
+from ptxsim.ptx.syntax import Address, Symbol
 from ptxsim.timing.compiler.graph import Emitted, Role, Value
 
 # Gives the instruction that made a value, if its inputs are still at hand. With True, only if it has one use.
@@ -11,9 +14,19 @@ _MOST_OFFSET = 1 << 23
 _LOGIC_INPUTS = 3
 
 
-def signed(bits: int, words: int) -> int:
+def _signed(bits: int, words: int) -> int:
     half = 1 << 32 * words - 1
     return (bits + half) % (2 * half) - half
+
+
+def written_offset(op: MemoryOp) -> int | None:
+    """The constant in `[register + constant]`, or the whole of a constant address."""
+    if isinstance(op.address, Constant):
+        return op.address.bits
+    addresses = [operand for operand in op.instruction.operands if isinstance(operand, Address)]
+    if len(addresses) == 1 == len(op.address.registers) and isinstance(base := addresses[0].items[0], Symbol):
+        return base.offset
+    return None
 
 
 def fold_address(access: Emitted, maker: Maker) -> None:
@@ -22,7 +35,7 @@ def fold_address(access: Emitted, maker: Maker) -> None:
     assert access.offset is not None
     while (add := maker(access.base, False)) and add.role is Role.ADD:
         base, constant = add.inputs if add.inputs[1].parts == () else reversed(add.inputs)
-        if constant.bits is None or abs(step := signed(constant.bits, access.base.words)) >= _MOST_OFFSET:
+        if constant.bits is None or abs(step := _signed(constant.bits, access.base.words)) >= _MOST_OFFSET:
             return
         access.inputs[0] = access.base = base
         access.offset += step
@@ -76,6 +89,16 @@ def _fold_into_logic(logic: Emitted, maker: Maker) -> None:
     return None
 
 
+def _fold_into_comparison(compare: Emitted, maker: Maker) -> None:
+    """LOP3 also says whether its result is zero."""
+    made = maker(compare.inputs[0], True)
+    tests_zero = compare.inputs[1].bits == 0 and compare.op.instruction.name.startswith(
+        ("setp.eq", "setp.ne")
+    )
+    if tests_zero and made and made.role is Role.LOGIC and made.count == 1:
+        compare.inputs, compare.role = list(made.inputs), Role.OTHER
+
+
 def _reduce_division(divide: Emitted, _: Maker) -> None:
     """Other constant divisors take the long sequence: it is nvcc that turns those into products."""
     if (divisor := divide.inputs[1].bits) and divisor.bit_count() == 1:
@@ -86,5 +109,6 @@ _RULES: dict[Role, Callable[[Emitted, Maker], None]] = {
     Role.ADD: _fold_into_sum,
     Role.SUBTRACT: _fold_into_sum,
     Role.LOGIC: _fold_into_logic,
+    Role.COMPARE: _fold_into_comparison,
     Role.UNSIGNED_DIVIDE: _reduce_division,
 }

@@ -2,8 +2,10 @@
 
 from heapq import heappop, heappush
 
+from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.memory_ops import AsyncCopy, Atomic, Load, MemoryOp, Store
 from ptxsim.functional.ops import WEAK, Compute
+from ptxsim.timing.compiler.folding import written_offset
 from ptxsim.timing.compiler.graph import Emitted
 from ptxsim.timing.compiler.pressure import Pressure
 
@@ -12,6 +14,7 @@ _LOAD_LATENCY = {"global": 200, "generic": 200}
 _NEAR_LATENCY = 25
 _LATENCY = {"int": 4, "int_multiply": 4, "fp32": 4, "move": 4, "fp16": 6, "fp64": 8}
 _STORES_SEARCHED = 16
+_MOST_DISTANCE = 1 << 15  # further offsets could wrap round in a 16-bit address
 _MOVABLE = (Compute, Load, Store, Atomic, AsyncCopy)
 
 
@@ -34,17 +37,6 @@ def schedule(items: list[Emitted], pressure: Pressure, room: int, hoists_loads: 
     return ordered
 
 
-def _may_overlap(first: Emitted, second: Emitted) -> bool:
-    a, b = first.op, second.op
-    assert isinstance(a, MemoryOp)
-    assert isinstance(b, MemoryOp)
-    if a.space != b.space:
-        return "generic" in (a.space, b.space)
-    if first.base is not second.base or first.offset is None or second.offset is None:
-        return True
-    return first.offset < second.offset + b.size and second.offset < first.offset + a.size
-
-
 class _Region:
     """Ops are known by their written place. Each must follow those that list it in `_followers`."""
 
@@ -53,6 +45,7 @@ class _Region:
         self._followers: list[list[int]] = [[] for _ in items]
         self._awaited = [0] * len(items)
         self._is_load = [False] * len(items)
+        self._address_writer: dict[int, int] = {}  # of each access with a register in its address
         self._order_registers()
         self._order_memory(hoists_loads)
 
@@ -63,6 +56,8 @@ class _Region:
         readers: dict[int, list[int]] = {}
         for index, item in enumerate(self._items):
             op, count = item.op, 0
+            if isinstance(op, MemoryOp) and op.address.registers:
+                self._address_writer[index] = writer.get(op.address.registers[0], -1)
             for register in op.reads.union(item.reads):
                 if register in writer:
                     followers[writer[register]].append(index)
@@ -95,12 +90,7 @@ class _Region:
             if type(op) is Load and op.ordering is WEAK and not op.polls and hoists_loads:
                 earlier = others[-_STORES_SEARCHED - 1 : -_STORES_SEARCHED]
                 for other in others[: -_STORES_SEARCHED - 1 : -1]:
-                    passed = items[other].op
-                    if (
-                        type(passed) is not Store
-                        or passed.ordering is not WEAK
-                        or _may_overlap(items[other], item)
-                    ):
+                    if not self._may_pass(index, other):
                         earlier = [other]
                         break
                 loads.append(index)
@@ -113,6 +103,25 @@ class _Region:
             self._awaited[index] += len(earlier)
         if not hoists_loads:
             self._keep_loads_in_place()
+
+    def _may_pass(self, load: int, earlier: int) -> bool:
+        """An offset less than a warp's width away may be another lane's word, so it counts as the same."""
+        a, b = self._items[load].op, self._items[earlier].op
+        assert isinstance(a, Load)
+        if type(b) is not Store or b.ordering is not WEAK:
+            return False
+        if a.space != b.space:
+            return "generic" not in (a.space, b.space)
+        if a.address.registers != b.address.registers:
+            return False
+        first, second = written_offset(a), written_offset(b)
+        if (
+            first is None
+            or second is None
+            or self._address_writer.get(load) != self._address_writer.get(earlier)
+        ):
+            return False
+        return WARP_SIZE * max(a.size, b.size) <= abs(first - second) < _MOST_DISTANCE
 
     def _keep_loads_in_place(self) -> None:
         start = 0

@@ -6,13 +6,12 @@ from itertools import chain
 from ptxsim.functional.blocks import Block, straight_runs
 from ptxsim.functional.control import Jump
 from ptxsim.functional.memory_ops import MemoryOp
-from ptxsim.functional.operands import Constant, Register, Source
+from ptxsim.functional.operands import Constant, Register
 from ptxsim.functional.ops import Compute, Op
 from ptxsim.functional.program import Program
 from ptxsim.functional.special import DYNAMIC_SHARED_START
-from ptxsim.ptx.syntax import Address, Symbol
 from ptxsim.timing.compiler.costs import expansion
-from ptxsim.timing.compiler.folding import fold, fold_address
+from ptxsim.timing.compiler.folding import fold, fold_address, written_offset
 from ptxsim.timing.compiler.graph import Emitted, Role, Value
 from ptxsim.timing.compiler.vectors import alignment, merge_shared_loads
 
@@ -184,10 +183,11 @@ class _Translator:
             item.role = role
         self._define(item)
         if item.cost == "special":
-            item.outputs[0].is_uniform = not self._per_lane.intersection(op.reads)
-        elif item.cost in ("int", "int_multiply") and all(v.is_uniform or v.parts == () for v in inputs):
-            for value in item.outputs:
-                value.is_uniform = True
+            is_uniform = self._per_lane.isdisjoint(op.reads)
+        else:
+            is_uniform = item.cost.startswith("int") and all(v.is_uniform or v.parts == () for v in inputs)
+        for value in item.outputs:
+            value.is_uniform = is_uniform
         if item.role is not Role.OTHER:
             item.outputs[0].alignment = alignment(item)
             fold(item, self._maker)
@@ -198,6 +198,9 @@ class _Translator:
     def _other(self, op: Op) -> Emitted:
         item = _plain(op)
         item.position = len(self._items)
+        if not item.count:
+            self._keep_books(op)
+            return item
         if not isinstance(op, MemoryOp):
             item.inputs = [self._read(register) for register in sorted(op.reads)]
         elif op.space == "param" and not op.reads and self._optimises:
@@ -207,7 +210,7 @@ class _Translator:
             item.inputs = [
                 self._read(register) for register in (*address, *sorted(op.reads.difference(address)))
             ]
-            item.offset = _offset(op, op.address)
+            item.offset = written_offset(op)
             if address and item.offset is not None:
                 item.base = item.inputs[0]
                 if self._optimises and not any(address[0] in data.registers for data in op.data):
@@ -217,18 +220,14 @@ class _Translator:
             # Only shared and local addresses can be constants in the instruction itself.
             given = item.inputs if op.space in ("global", "generic") else item.inputs[len(address) :]
             item.constants = tuple(value for value in given if value.parts == () and value.bits != 0)
-        if item.count:
-            self._define(item)
-        else:
-            self._keep_books(op)
+        self._define(item)
         return item
 
     def _keep_books(self, op: Op) -> None:
-        """An op that is no instruction makes each register that it updates wait for its other inputs too."""
-        others = [self._read(register) for register in sorted(op.reads - op.writes)]
-        for register in op.writes:
-            own = [self._read(register)] if register in op.reads else []
-            self._hold(register, Value(-1, self._words[register], parts=_registers_of(own + others)))
+        """An op that is no instruction leaves the registers that it updates as they were."""
+        for register in op.writes - op.reads:
+            parts = _registers_of([self._read(source) for source in sorted(op.reads)])
+            self._hold(register, Value(-1, self._words[register], parts=parts))
 
     def _read(self, register: int) -> Value:
         value = self._fixed.get(register) or self._held.get(register)
@@ -359,13 +358,3 @@ def _registers_of(values: list[Value]) -> tuple[Value, ...]:
     return tuple(
         {part: None for value in values for part in ((value,) if value.parts is None else value.parts)}
     )
-
-
-def _offset(op: Op, address: Source) -> int | None:
-    """The constant in `[register + constant]`, or the whole of a constant address."""
-    if isinstance(address, Constant):
-        return address.bits
-    addresses = [operand for operand in op.instruction.operands if isinstance(operand, Address)]
-    if len(addresses) == 1 == len(address.registers) and isinstance(base := addresses[0].items[0], Symbol):
-        return base.offset
-    return None

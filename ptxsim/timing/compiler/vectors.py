@@ -1,7 +1,7 @@
 """Merges loads of neighbouring words of shared memory into one vector load, where alignment is provable."""
 
 from ptxsim.functional.memory_ops import Load
-from ptxsim.functional.ops import WEAK
+from ptxsim.functional.ops import WEAK, Compute
 from ptxsim.timing.compiler.graph import Emitted, Role, Value
 
 _VECTOR_BYTES = (16, 8)
@@ -27,7 +27,7 @@ def merge_shared_loads(items: list[Emitted]) -> None:
         if type(op) is Load and op.ordering is WEAK:
             if op.space == "shared" and item.offset is not None and not op.guard and op.size in (4, 8):
                 groups.setdefault((item.base, op.size), {}).setdefault(item.offset, item)
-        elif groups and not op.is_pure:
+        elif groups and type(op) is not Compute:
             for (base, size), loads in groups.items():
                 _merge(loads, size, base.alignment if base else _VECTOR_BYTES[0])
             groups = {}
