@@ -29,7 +29,7 @@ from ptxsim.functional.program import Machine, Program
 from ptxsim.functional.untimed import FunctionalEngine
 from ptxsim.occupancy import as_shape, block_limits, check_launch, cluster_shape
 from ptxsim.ptx import syntax
-from ptxsim.ptx.parse import parse, parse_file, without_garbage_collection
+from ptxsim.ptx.parse import building_to_keep, parse, parse_file, without_garbage_collection
 from ptxsim.results import Finding, Report
 from ptxsim.settings import load_settings
 from ptxsim.timing.compiler import estimated_registers
@@ -98,7 +98,7 @@ class Module:
 
     def get_function(self, name: str) -> "Kernel":
         if name not in self._kernels:
-            with without_garbage_collection():
+            with building_to_keep():
                 program = decode(self._image, self._tree.kernel(name), self._device._machine)
             self._kernels[name] = Kernel(self._device, program)
         return self._kernels[name]
@@ -120,7 +120,7 @@ class Kernel:
 
     @cached_property
     def _schedule(self) -> Schedule:
-        with without_garbage_collection():
+        with building_to_keep():
             return Schedule(self._program, self._device._settings)
 
     def __call__(

@@ -51,7 +51,8 @@ def cluster_shape(program: Program, grid: Shape, given: Any) -> Shape:
         raise Error(f"{kernel.name} must be given a cluster shape (.explicitcluster)")
     if prod(cluster) > 1 and machine.architecture < _CLUSTERS_SINCE:
         raise Error(f"clusters need sm_{_CLUSTERS_SINCE}, and {machine.name} is sm_{machine.architecture}")
-    most = min(_MAX_CLUSTER_BLOCKS, machine.settings["sm.count"], *kernel.tuning.get("maxclusterrank", []))
+    declared = filter(None, kernel.tuning.get("maxclusterrank", []))  # 0 sets no limit
+    most = min(_MAX_CLUSTER_BLOCKS, machine.settings["sm.count"], *declared)
     if prod(cluster) > most:
         raise Error(
             f"a cluster of {kernel.name} may have {most} blocks at most, and {cluster} has {prod(cluster)}"

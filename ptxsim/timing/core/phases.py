@@ -19,9 +19,10 @@ from ptxsim.timing.core.stalls import SLEEPING
 if TYPE_CHECKING:
     from ptxsim.timing.core.sm import SM
 
-# Cycles after which try_wait gives up. Sooner if the warp has other lanes, since it may be waiting for them.
+# Cycles after which try_wait gives up. Sooner if the warp has other lanes, since it may be waiting for them;
+# and sooner while no phase ends anywhere, since it takes many turns to show that a launch hangs.
 _PATIENCE: Final = 8000
-_PATIENCE_WHEN_DIVERGED: Final = 500
+_SHORT_PATIENCE: Final = 500
 _TICK: Final = 32
 
 
@@ -38,8 +39,10 @@ class Mbarriers(Event):
         self._sleepers: dict[int, list[Sleeper]] = {}
         self._by_patience: dict[int, deque[Sleeper]] = {}  # the first to give up first
         self._is_ticking = False
+        self._is_stalled = False
 
-    def put_to_sleep(self, sleeper: Sleeper, patience: int, calendar: Calendar) -> None:
+    def put_to_sleep(self, sleeper: Sleeper, is_whole_warp: bool, calendar: Calendar) -> None:
+        patience = _PATIENCE if is_whole_warp and not self._is_stalled else _SHORT_PATIENCE
         self._calendar = calendar
         self._sleepers.setdefault(sleeper.offset, []).append(sleeper)
         self._by_patience.setdefault(patience, deque()).append(sleeper)
@@ -54,6 +57,7 @@ class Mbarriers(Event):
                 sleeper = queue.popleft()
                 if sleeper.is_asleep:
                     self._sleepers[sleeper.offset].remove(sleeper)
+                    self._is_stalled = self._is_stalled or patience == _PATIENCE
                     sleeper.wake(now)
             self._is_ticking = self._is_ticking or len(queue) > 0
         if self._is_ticking:
@@ -70,8 +74,9 @@ class Mbarriers(Event):
         found, parity = self.word(offset), self.parity(offset)
         state: int = advanced(int.from_bytes(found, "little"), change)
         self._memory[offset : offset + MBARRIER_BYTES] = state.to_bytes(MBARRIER_BYTES, "little")
-        if state >> PHASE_BIT != parity and offset in self._sleepers:
-            for sleeper in self._sleepers.pop(offset):
+        if state >> PHASE_BIT != parity:
+            self._is_stalled = False
+            for sleeper in self._sleepers.pop(offset, []):
                 sleeper.wake(seen_at)
                 if sleeper.test.on_wake is not None:  # once observers have heard of this update
                     self._calendar.add(self._calendar.now, sleeper)
@@ -160,8 +165,8 @@ class Test(PhaseEffect):
         offset = self.offsets[first]
         is_early = self.bounds[row + 1] == first + 1 and self.barriers.parity(offset) == self.values[first]
         if is_early and self._may_suspend:
-            patience = _PATIENCE if self.lanes[row] == self._whole[row] else _PATIENCE_WHEN_DIVERGED
-            self.barriers.put_to_sleep(Sleeper(self, flight, row, offset), patience, sm.calendar)
+            is_whole_warp = self.lanes[row] == self._whole[row]
+            self.barriers.put_to_sleep(Sleeper(self, flight, row, offset), is_whole_warp, sm.calendar)
         else:
             flight.finishes_at(sm.data_stage.reserve(now, 1) + sm.shared_latency)
             self.read(flight, row)
