@@ -164,11 +164,11 @@ def test_a_stray_copy_faults(mode, operands, kind, message):
 
 
 @pytest.mark.parametrize(
-    ("start", "problem"),
+    ("mode", "start", "problem"),
     [
-        (expect(48), "lacks 16 of the bytes that expect_tx announced"),
-        (expect(16), "has had 16 bytes more than expect_tx announced"),
-        ("@%first mbarrier.expect_tx.shared.b64 [full], 32;", "lacks 1 of its 1 arrivals"),
+        ("timed", expect(48), "lacks 16 of the bytes that expect_tx announced"),
+        ("functional", expect(16), "has had 16 bytes more than expect_tx announced"),
+        ("functional", "@%first mbarrier.expect_tx.shared.b64 [full], 32;", "lacks 1 of its 1 arrivals"),
     ],
 )
 def test_a_hang_says_what_the_mbarrier_lacks(mode, start, problem):
