@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import HEADER, kernel_source
+from harness import HEADER, kernel_source, launch
 
 import ptxsim
 from ptxsim.functional.blocks import Plan
@@ -128,6 +128,24 @@ def _sum_of(count):
 def test_registers_bound_the_loads_in_flight():
     in_flight = [instructions(_sum_of(100), registers=n).index("add.f32") for n in (16, 0, 64)]
     assert in_flight[0] < 16 < in_flight[1] < 32 < in_flight[2] < 64
+
+
+def test_hoisted_loads_overlap_in_time():
+    def cycles(hoists):
+        body = _sum_of(8).replace("[%x+", "[%x+128*")
+        arrays = {"x": np.ones(1024, np.float32), "y": np.zeros(1, np.float32)}
+        report = launch(body, arrays, config={"compiler.hoist_loads": hoists, "dispatch.launch_latency": 0})
+        assert arrays["y"][0] == 8
+        return report.cycles
+
+    assert cycles(True) < cycles(False) / 2
+
+
+def test_a_hoisted_load_that_faults_is_named():
+    body = _sum_of(8).replace("[%x+20]", "[%x+4000]")
+    line = kernel_source(body, "xy").partition("[%x+4000]")[0].count("\n") + 1
+    with pytest.raises(ptxsim.LaunchError, match=f":{line}\\b"):
+        launch(body, {"x": np.ones(8, np.float32), "y": np.zeros(1, np.float32)})
 
 
 def test_a_prefetched_value_is_not_waited_for_a_turn_early():

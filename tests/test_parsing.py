@@ -141,6 +141,7 @@ def test_constant_expressions_have_the_values_that_ptxas_gives(tmp_path):
         "mad.f32 a, 0f3F800000, 0d3FF0000000000000, 017;",
         "add.s64 _, WARP_SZ, 18446744073709551615;",
         "ld.u32 {a}, [WARP_SZ+4];",
+        "ld.v2.u32 { %r1, %r2 }, [ %rd1 + 010 ], 0x1F, [ x ], [%r1+18446744073709551615];",
     ],
 )
 def test_the_short_cut_for_plain_instructions_reads_them_as_the_full_grammar_does(instruction):
