@@ -1,10 +1,12 @@
 """Times the installed ptxsim on the workloads, loading included, and checks every answer."""
 
+import resource
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from statistics import geometric_mean
+from typing import NamedTuple
 
 import click
 import numpy as np
@@ -13,17 +15,40 @@ from workloads import KERNELS, WORKLOADS
 import ptxsim
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "own_store.ptx"
+_SMALL_LAUNCHES = 200
 
 
-def measure(name: str, mode: str, scale: int, check: bool) -> tuple[float, ptxsim.Report]:
+class Cost(NamedTuple):
+    seconds: float
+    warp_instructions: int
+    peak_mib: float
+
+
+def measure(name: str, mode: str, scale: int, check: bool) -> Cost:
     work = WORKLOADS[name](scale)
     start = time.process_time()
-    kernel = ptxsim.Device("v100", mode, check).load(KERNELS / f"{name}.ptx").get_function(name)
-    report = kernel(work.grid, work.block, work.args)
+    report = work.launch(ptxsim.Device(work.gpu, mode, check))
     seconds = time.process_time() - start
-    if report.findings or not np.all(work.args[-1] == work.expected):
+    peak_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    if report.findings or not np.allclose(work.output, work.expected, 0, work.tolerance):
         raise click.ClickException(f"{name} is wrong in {mode} mode")
-    return seconds, report
+    return Cost(seconds, report.warp_instructions, peak_kib / 1024)
+
+
+def cheapest(name: str, mode: str, scale: int, check: bool, repeats: int) -> Cost:
+    """In a process of its own, whose memory no other workload has raised."""
+    with ProcessPoolExecutor(1) as process:
+        costs = [process.submit(measure, name, mode, scale, check).result() for _ in range(repeats)]
+    return min(costs)._replace(peak_mib=costs[0].peak_mib)
+
+
+def small_launch_seconds(mode: str) -> float:
+    kernel = ptxsim.Device(mode=mode).load(KERNELS / "saxpy.ptx").get_function("saxpy")
+    x, y = np.ones((2, 256), np.float32)
+    start = time.process_time()
+    for _ in range(_SMALL_LAUNCHES):
+        kernel(2, 128, (len(x), 2.0, x, y))
+    return (time.process_time() - start) / _SMALL_LAUNCHES
 
 
 def whole_process_seconds() -> float:
@@ -41,17 +66,18 @@ def whole_process_seconds() -> float:
 @click.option("--repeats", default=3, help="The fastest of this many runs counts.")
 def main(names: tuple[str, ...], modes: tuple[str, ...], scale: int, check: bool, repeats: int) -> None:
     for mode in modes:
-        rates = []
         for name in names or WORKLOADS:
-            seconds, report = min(
-                (measure(name, mode, scale, check) for _ in range(repeats)), key=lambda run: run[0]
+            cost = cheapest(name, mode, scale, check, repeats)
+            click.echo(
+                f"{mode:10} {name:10} {cost.seconds:8.3f} s {cost.peak_mib:6,.0f} MiB"
+                f" {cost.warp_instructions / cost.seconds:12,.0f} warp instructions/s"
             )
-            rates.append(report.warp_instructions / seconds)
-            click.echo(f"{mode:10} {name:10} {seconds:8.3f} s {rates[-1]:12,.0f} warp instructions/s")
-        click.echo(f"{mode:10} {'mean':21} {geometric_mean(rates):12,.0f} warp instructions/s (geometric)")
-    click.echo(
-        f"one thread, as a whole process: {min(whole_process_seconds() for _ in range(repeats)):.2f} s"
-    )
+    if not names:
+        for mode in modes:
+            click.echo(f"a small launch in {mode} mode: {small_launch_seconds(mode) * 1000:.1f} ms")
+        click.echo(
+            f"one thread, as a whole process: {min(whole_process_seconds() for _ in range(repeats)):.2f} s"
+        )
 
 
 if __name__ == "__main__":

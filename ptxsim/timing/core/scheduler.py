@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Final, final
 from librt.vecs import append, pop, vec
 from mypy_extensions import i64
 
+from ptxsim.errors import Error
 from ptxsim.timing.core.events import NEVER, Event
 from ptxsim.timing.core.scheduling import SchedulingPolicy
 from ptxsim.timing.core.stalls import (
@@ -124,7 +125,7 @@ class Scheduler(Event):
         if warp is None:
             return _NOBODY
         if warp not in ready:
-            raise ValueError(f"{type(policy).__name__}.pick returned a warp that is not ready")
+            raise Error(f"{type(policy).__name__}.pick returned a warp that is not ready")
         policy.last = warp
         return warp.position
 
