@@ -68,6 +68,11 @@ def test_a_launch_keeps_what_another_host_thread_wrote(scenarios):
     assert (result.returncode, result.stdout) == (0, "")
 
 
+def test_a_timed_launch_keeps_what_the_host_wrote_in_the_same_line(scenarios):
+    result = execute(scenarios, "neighbours")
+    assert (result.returncode, result.stdout) == (0, "")
+
+
 def test_clusters_and_tensor_maps():
     result = execute("--check", PROGRAMS / "hopper.cu")
     assert (result.returncode, result.stdout) == (0, "done\n"), result.stderr

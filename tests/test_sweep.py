@@ -61,6 +61,15 @@ def test_the_table_shows_metrics_and_a_changed_output():
     assert "output" not in sweep("--vary sm.count=4,5").stdout
 
 
+def test_a_setting_may_be_a_list_a_fraction_or_a_switch():
+    options = "--vary 'shared.splits=[0, 8192], [65536]' --vary dram.gb_per_s=0.5 --vary tensor.exact=false"
+    assert sweep(f"{options} --csv out.csv").exit_code == 0
+    assert [list(row.values())[:3] for row in saved()] == [
+        ["[0, 8192]", "0.5", "false"],
+        ["[65536]", "0.5", "false"],
+    ]
+
+
 def test_a_point_that_fails_costs_no_other():
     result = sweep(
         "--vary sm.count=4,5 --csv out.csv", "mov.u32 %r0, %nsmid; setp.eq.u32 %p0, %r0, 4; @%p0 trap;"

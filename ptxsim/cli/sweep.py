@@ -1,5 +1,6 @@
 """ptxsim sweep"""
 
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -101,11 +102,11 @@ def _axes(given: LaunchOptions, texts: tuple[str, ...]) -> dict[str, list[Any]]:
             raise Error(f"unknown setting {key}{suggestion(key, machine.settings)}")
         if key in axes or key in fixed:
             raise Error(f"--vary {key}: that setting is given twice")
-        axes[key] = values.split(",")
+        axes[key] = re.split(r"(?<=\])\s*," if values.startswith("[") else ",", values)
         if prod(map(len, axes.values())) > _MOST_POINTS:
             raise Error(f"a sweep may have {_MOST_POINTS:,} points at most")
         checked = (changed(machine, {key: options.setting_value(value)}).settings[key] for value in axes[key])
-        axes[key] = list(dict.fromkeys(checked))
+        axes[key] = list(dict.fromkeys(tuple(each) if isinstance(each, list) else each for each in checked))
     return axes
 
 

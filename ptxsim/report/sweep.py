@@ -76,9 +76,14 @@ def print_sweep(sweep: Sweep) -> None:
         console.print("The settings change the output: points with the same number have the same one.")
 
 
+def is_word(value: Any) -> bool:
+    """A setting that is no number: a choice, a switch or a list."""
+    return isinstance(value, str | bool | tuple)
+
+
 def shown(value: Any) -> str:
-    if isinstance(value, str | bool):
-        return str(value).lower()
+    if is_word(value):
+        return str(list(value) if isinstance(value, tuple) else value).lower()
     if value is None:
         return "-"
     return f"{value:,.6g}" if value < 100_000 else f"{round(value):,}"
@@ -102,6 +107,6 @@ def write_csv(path: Path, sweep: Sweep) -> None:
 
 def _cell(value: Any) -> Any:
     """A message may start with a file's name, which a spreadsheet must not take for a formula."""
-    if isinstance(value, bool):
-        return str(value).lower()
+    if isinstance(value, bool | tuple):
+        return shown(value)
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value

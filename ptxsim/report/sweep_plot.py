@@ -8,7 +8,7 @@ from typing import Any
 
 from ptxsim.archives import replacing
 from ptxsim.errors import Error
-from ptxsim.report.sweep import Sweep, shown
+from ptxsim.report.sweep import Sweep, is_word, shown
 
 _FORMATS = (".png", ".svg", ".pdf")
 _MARKERS, _COLOURS = "os^D", 10
@@ -33,7 +33,7 @@ def write_plot(path: Path, sweep: Sweep) -> None:
 
     first, *others = sweep.points[0]
     values = list(dict.fromkeys(point[first] for point in sweep.points))
-    is_numeric = not isinstance(values[0], str | bool)
+    is_numeric = not is_word(values[0])
     places = {value: value if is_numeric else number for number, value in enumerate(values)}
     lines: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for row in sorted(sweep.rows(), key=lambda row: places[row["settings"][first]]):
