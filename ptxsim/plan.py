@@ -1,7 +1,7 @@
 """A launch that can be run any number of times, on any computer: it refers to no file and no device."""
 
 import copyreg
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -62,13 +62,11 @@ class Plan:
     warm: bool = False
     max_cycles: int | None = None
 
-    def run(
-        self,
-        watchers: Watchers = (),
-        progress: Callable[[int, int], None] | None = None,
-        watch: Sequence[str] = (),
-    ) -> Run:
-        """On a new device, so that no buffer, variable or heap block is left from another run."""
+    def run(self, watchers: Watchers = (), **options: Any) -> Run:
+        """On a new device, so that no buffer, variable or heap block is left from another run.
+
+        `options` are the keywords of a kernel's call.
+        """
         device = Rig(
             self.machine,
             watchers,
@@ -83,9 +81,7 @@ class Plan:
         arrays = {name: device.array(values, name=name) for name, values in self.buffers.items()}
         values = [arrays[argument] if isinstance(argument, str) else argument for argument in self.arguments]
         try:
-            report = kernel(
-                self.grid, self.block, values, self.shared, self.cluster, progress=progress, watch=watch
-            )
+            report = kernel(self.grid, self.block, values, self.shared, self.cluster, **options)
             buffers = {name: array.get() for name, array in arrays.items()}
         except LaunchError as error:
             report, buffers = error.report, None
