@@ -13,7 +13,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ptxsim.functional.operands import Sink, Source, Target, Targets
@@ -160,16 +160,19 @@ def _lower_function(function: Callable[..., Any], site: Site, *operands: Operand
     return Compute(site.origin, partial(function, site.form), sources, target)
 
 
+@lru_cache(maxsize=4096)
+def _typed_operands(declaration: Declaration, form: Form) -> list[tuple[OperandSpec, Type]]:
+    return [(spec, spec.type_in(form)) for spec in declaration.operands]
+
+
 def bind(site: Site, operands: Sequence[Operand]) -> tuple[Target, list[Source]]:
     """The destination and the sources, with the types that the declaration gives them."""
-    form, (first, *others) = site.form, site.declaration.operands
+    (first, type_), *others = _typed_operands(site.declaration, site.form)
     sources = [
-        site.sources(operand, spec.type_in(form), int(spec.length))
-        if spec.length
-        else site.source(operand, spec.type_in(form))
-        for spec, operand in zip(others, operands[1:], strict=False)
+        site.sources(operand, kind, int(spec.length)) if spec.length else site.source(operand, kind)
+        for (spec, kind), operand in zip(others, operands[1:], strict=False)
     ]
-    destination, type_ = operands[0], first.type_in(form)
+    destination = operands[0]
     if isinstance(destination, Pair):
         pair = [site.target(destination.first, type_), site.target(destination.second, PRED)]
         return Targets(pair), sources

@@ -17,6 +17,7 @@ _FIRST_ARCHITECTURE = {
     90: "cluster shared::cluster u16x2 s16x2",
 }
 _MODIFIER_SINCE = {word: sm for sm, words in _FIRST_ARCHITECTURE.items() for word in words.split()}
+_selected: dict[tuple[object, ...], tuple[Declaration, Form]] = {}
 
 
 @lru_cache(maxsize=4096)
@@ -32,6 +33,16 @@ def candidates(name: str) -> list[tuple[Declaration, Form, int]]:
 
 
 def select(instruction: Instruction, gpu: str, architecture: int) -> tuple[Declaration, Form]:
+    """The answer depends only on the name and on the kinds of the operands."""
+    key = instruction.name, architecture, *map(type, instruction.operands)
+    if key not in _selected:
+        if len(_selected) > 4096:
+            _selected.clear()
+        _selected[key] = _select(instruction, gpu, architecture)
+    return _selected[key]
+
+
+def _select(instruction: Instruction, gpu: str, architecture: int) -> tuple[Declaration, Form]:
     name = instruction.name
     fitting = candidates(name)
     if not fitting:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -46,6 +47,8 @@ Found = TypeVar("Found")
 
 _COMPONENTS = {letter: index % 4 for index, letter in enumerate("xyzwrgba")}
 _TAKE_WIDER_REGISTERS = ("ld", "ldu", "st", "cvt")
+_NUMBER = int | float | Single
+_constant = lru_cache(maxsize=4096)(Constant)
 
 
 class Site:
@@ -55,6 +58,7 @@ class Site:
         self.frame = frame
         self.program = frame.program
         self.names = names
+        self._known: dict[tuple[str, Type], Register] = names.resolved
         self.declaration = declaration
         self.form = form
         self.preludes: list[Op] = []  # ops that fetch its operands
@@ -65,7 +69,7 @@ class Site:
         self.origin = Origin(instruction, guard, cost)
 
     def costing(self, cost: str) -> Origin:
-        return replace(self.origin, cost=cost)
+        return Origin(self.origin.instruction, self.origin.guard, cost)
 
     def temporary(self, type_: Type) -> Register:
         return Register(self.program.new_register(type_.raw.dtype), type_.raw.dtype, type_)
@@ -79,9 +83,11 @@ class Site:
         return found
 
     def source(self, operand: Operand, type_: Type, *, any_kind: bool = False) -> Source:
+        if type(operand) is Symbol and (known := self._known.get((operand.name, type_))) and operand.is_plain:
+            return known
         operand = ungrouped(operand)
-        if isinstance(operand, int | float | Single):
-            return Constant(encode(operand, type_), type_)
+        if isinstance(operand, _NUMBER):
+            return _constant(encode(operand, type_), type_)
         if isinstance(operand, Element):
             return self._narrowed(self.address(operand, None)[1], type_)
         if not isinstance(operand, Symbol) or operand.prefix == "-":
@@ -134,7 +140,7 @@ class Site:
     def special(self, name: str, type_: Type) -> Source:
         if name in special.RESERVED_SHARED:
             start = self.program.static_shared.offset_of(special.RESERVED_REGION)
-            return Constant(start + special.RESERVED_SHARED[name], type_)
+            return self._in_shared(start + special.RESERVED_SHARED[name], type_)
         if name in special.FIXED:
             index = self.program.special(name)
             held = self.program.registers[index]
@@ -189,12 +195,15 @@ class Site:
         if variable.space != "shared":
             return variable.space, Constant(program.image.address_of(variable), U64)
         if variable.size:
-            start = program.static_shared.offset_of(variable)
-            if special.reaches_cluster(program.module):
-                return "shared", _displaced(self.special(special.SHARED_START, U64), start, U64)
-            return "shared", Constant(start, U64)
+            return "shared", self._in_shared(program.static_shared.offset_of(variable), U64)
         program.dynamic_shared_alignment = max(program.dynamic_shared_alignment, variable.alignment)
         return "shared", self.special(special.DYNAMIC_SHARED_START, U64)
+
+    def _in_shared(self, offset: int, type_: Type) -> Source:
+        """An address in the block's own shared memory, which in a cluster includes its rank."""
+        if special.reaches_cluster(self.program.module):
+            return _displaced(self.special(special.SHARED_START, type_), offset, type_)
+        return Constant(offset, type_)
 
     def _integer(self, operand: Operand, kind: str) -> Source:
         """An integer of whichever size its register has."""
@@ -213,6 +222,8 @@ class Site:
         return Derived(lambda value: value.astype(type_.dtype), address)
 
     def _register(self, full_name: str, type_: Type, any_kind: bool) -> Register | Quadword:
+        if known := self._known.get((full_name, type_)):
+            return known
         name, _, component = full_name.partition(".")
         variable = self.names.find(name)
         if not variable:
@@ -232,7 +243,10 @@ class Site:
             raise BadStatement(f"{name} is a {held} register, where a {type_} is needed")
         if held.bits == 128:
             return Quadword(*(self.frame.register(variable, name, half, B64) for half in (0, 1)))
-        return Register(self.frame.register(variable, name, part, held), held.raw.dtype, type_)
+        register = Register(self.frame.register(variable, name, part, held), held.raw.dtype, type_)
+        if held.bits == type_.bits and not mixes:  # then any instruction may use it so
+            self._known[full_name, type_] = register
+        return register
 
 
 def _is_integer(type_: Type) -> bool:
@@ -246,4 +260,4 @@ def _displaced(source: Source, offset: int, type_: Type) -> Source:
         raise BadStatement(f"an offset cannot be added to a {type_}")
     if isinstance(source, Constant):
         return Constant(encode(source.bits + offset, type_), type_)
-    return Derived(np.add, source, Constant(encode(offset, type_), type_))
+    return Derived(np.add, source, _constant(encode(offset, type_), type_))
