@@ -93,6 +93,15 @@ def test_the_lanes_of_a_warp_read_from_different_blocks(mode):
         assert arrays["out"][block, thread] == arrays["data"][block // 4 * 4 + thread % 4, thread]
 
 
+def test_each_block_has_its_own_reserved_shared_memory(mode):
+    out = np.zeros(2, np.uint32)
+    body = f"""mov.u32 %r0, %reserved_smem_offset_1; cvt.u64.u32 %rd0, %r0; cvta.shared.u64 %rd0, %rd0;
+        st.u32 [%rd0], %b; {CLUSTER_SYNC} ld.shared::cluster.u32 %r1, [%r0];
+        mad.wide.u32 %rd1, %b, 4, %out; st.global.u32 [%rd1], %r1;"""
+    run_clean(body, {"out": out}, grid=2, block=1, cluster=2, mode=mode)
+    assert out.tolist() == [0, 1]
+
+
 def test_an_address_knows_its_block(mode):
     out = np.zeros((2, 5), np.uint32)
     body = """mad.wide.u32 %rd0, %b, 20, %out; cvta.shared.u64 %rd1, tile; mapa.u64 %rd2, %rd1, 1;
