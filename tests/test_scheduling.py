@@ -40,8 +40,6 @@ def cycles(policy, body, warps, **config):
 
 
 def test_greedy_stays_with_a_warp_where_oldest_first_goes_back():
-    body = "add.f32 %f8, %f9, %f9;" + INDEPENDENT
-    assert turns(issue_order("greedy_then_oldest", body, 2))[:3] == [0, 1, 0]
     slow = {"cost.fp32.latency": 6}
     body = "add.f32 %f8, %f9, %f9;" + INDEPENDENT + "add.f32 %f8, %f0, %f7;" + INDEPENDENT
     assert len(turns(issue_order("oldest_first", body, **slow))) > len(

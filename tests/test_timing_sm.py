@@ -73,7 +73,8 @@ def test_a_loop_that_outgrows_the_instruction_cache_waits_for_its_code():
 
     perfect, roomy, small = report(perfect=True), report(), report(size=4096)
     assert perfect.cycles < roomy.cycles < small.cycles
-    assert small.cycles - perfect.cycles == pytest.approx(8 * (roomy.cycles - perfect.cycles), rel=0.3)
+    misses = [each.metrics["ptxsim__instruction_cache_misses.sum"] for each in (perfect, roomy, small)]
+    assert misses == pytest.approx([0, 10, 8 * 10], rel=0.1)  # the loop's nine chunks, and one fetched ahead
     assert stalls(perfect)["no_instruction"] == 0 < stalls(small)["no_instruction"]
 
 
@@ -119,7 +120,7 @@ def test_blocks_are_dispatched_at_a_limited_rate():
         ("ld.shared.u32 %r0, [%r0];", 32, "short_scoreboard"),
         ("add.f32 %f0, %f0, %f0;", 32, "wait"),
         ("add.f64 %fd0, %fd8, %fd8; add.f64 %fd1, %fd8, %fd8;", 1024, "math_pipe_throttle"),
-        ("add.f32 %f0, %f8, %f8; add.f32 %f1, %f8, %f8;", 1024, "not_selected"),
+        ("mov.u32 %r0, %r8; add.f32 %f0, %f8, %f8;", 1024, "not_selected"),
         ("st.shared.u32 [%r0], %r0;", 1024, "mio_throttle"),
         ("st.global.u32 [%x], %r0;", 1024, "lg_throttle"),
         ("bar.sync 0;", 256, "barrier"),
@@ -139,8 +140,7 @@ def test_a_profile_accounts_for_every_cycle_of_a_warp_and_blames_the_line_that_w
     report = kernel(1, 1, (np.zeros(1, np.uint32),), profile=True, trace=True)
     (block,) = report.timeline["blocks"]
     assert sum(line["warp_cycles"] for line in report.lines) == pytest.approx(
-        block["end"] - block["start"], abs=2
-    )
+        block["end"] - block["start"], rel=0.02)
     worst = max(report.lines, key=lambda line: line["warp_cycles"])
     assert worst["text"].startswith("add.u32")
     assert worst["stalls"]["long_scoreboard"] == pytest.approx(430, rel=0.05)

@@ -21,7 +21,7 @@ CARDS: dict[str, dict[str, dict[str, Any]]] = {
         "h100_pcie": {"sm.count": 114, "sm.clock_mhz": 1755, "dram.gb_per_s": 2000},
     },
 }
-_WHOLE_CHIP_RATES = ("dram.gb_per_s", "dispatch.blocks_per_cycle")
+_WHOLE_CHIP_RATES = ("l2.bridge_bytes_per_cycle", "dram.gb_per_s", "dispatch.blocks_per_cycle")
 
 
 @dataclass(frozen=True)
