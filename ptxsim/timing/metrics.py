@@ -11,6 +11,7 @@ from ptxsim.timing.core.lines import SECTOR_BYTES
 from ptxsim.timing.core.stalls import ISSUES, STALL_NAMES
 from ptxsim.timing.core.steps import GLOBAL_PIPE, MEMORY_PIPE, PIPES
 from ptxsim.timing.segments import Schedule
+from ptxsim.timing.throughput import throughputs
 
 Metrics = dict[str, float]
 _PIPE_NAMES = {
@@ -43,6 +44,7 @@ def metrics_of(
         "sm__cycles_elapsed.avg": cycles,
         "sm__cycles_active.avg": gpu.counters.sm_cycles / settings["sm.count"],
         **_instructions(gpu, schedule, tally, thread_instructions),
+        **throughputs(gpu, schedule, tally),
         **_l1(gpu.counters),
         **_l2(gpu.counters),
         **_occupancy(gpu.counters, launch, settings),

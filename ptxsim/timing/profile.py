@@ -7,7 +7,14 @@ import numpy as np
 from ptxsim.functional.ops import Op
 from ptxsim.ptx.syntax import Module
 from ptxsim.ptx.types import Array
-from ptxsim.timing.core.stalls import BANK_CONFLICTS, ISSUES, SECTORS_ASKED, SECTORS_HIT, STALL_NAMES
+from ptxsim.timing.core.stalls import (
+    BANK_CONFLICTS,
+    ISSUES,
+    SECTORS_ASKED,
+    SECTORS_HIT,
+    SECTORS_NEEDED,
+    STALL_NAMES,
+)
 from ptxsim.timing.core.trace import BLOCK_FIELDS, ISSUE_FIELDS, Trace
 from ptxsim.timing.packing import unpacked
 from ptxsim.timing.segments import Schedule
@@ -30,6 +37,7 @@ def line_costs(module: Module, schedule: Schedule, tally: Array) -> list[dict[st
             "warp_cycles": int(row[: ISSUES + 1].sum()),
             "stalls": {name: int(cycles) for name, cycles in zip(STALL_NAMES, row, strict=False) if cycles},
             "sectors": int(row[SECTORS_ASKED]),
+            "sectors_needed": int(row[SECTORS_NEEDED]),
             "l1_hits": int(row[SECTORS_HIT]),
             "bank_conflicts": int(row[BANK_CONFLICTS]),
         }

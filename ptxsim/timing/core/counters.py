@@ -2,6 +2,8 @@
 
 from typing import final
 
+from ptxsim.timing.core.events import Link
+
 
 @final
 class Counters:
@@ -33,3 +35,11 @@ class Counters:
         self.dram_write_sectors = 0
         self.warp_cycles = 0
         self.sm_cycles = 0
+        self.warpgroup_cycles = 0
+        self.links: dict[str, list[Link]] = {}
+
+    def link(self, kind: str, units_per_cycle: float) -> Link:
+        """A new link, whose busy time counts towards the throughput of its kind."""
+        link = Link(units_per_cycle)
+        self.links.setdefault(kind, []).append(link)
+        return link

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import TYPE_CHECKING, final
 
-from ptxsim.timing.core.events import Event, Link
+from ptxsim.timing.core.events import Event
 from ptxsim.timing.core.warp import ThreadBlock
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Dispatcher:
     def __init__(self, gpu: GPU) -> None:
         self._gpu = gpu
         self._feeder = gpu.feeder
-        self._rate = Link(gpu.settings["dispatch.blocks_per_cycle"])
+        self._rate = gpu.counters.link("dispatcher", gpu.settings["dispatch.blocks_per_cycle"])
         self._latency: int = gpu.settings["dispatch.block_latency"]
         self._vacancies: deque[tuple[SM, int]] = deque()
         self.resident: dict[int, ThreadBlock] = {}

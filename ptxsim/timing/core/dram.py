@@ -28,7 +28,7 @@ class DRAM:
         self._count: i64 = settings["dram.channels"]
         bytes_per_cycle = settings["dram.gb_per_s"] * 1000 / settings["sm.clock_mhz"]
         rate = bytes_per_cycle / self._count / SECTOR_BYTES
-        self._channels = vec[Link]([Link(rate) for _ in range(self._count)])
+        self._channels = vec[Link]([counters.link("channel", rate) for _ in range(self._count)])
         self._is_writing = vec[bool]([False for _ in range(self._count)])
         self._turnaround = ticks(settings["dram.turnaround_bytes"] / SECTOR_BYTES / rate)
 

@@ -86,6 +86,7 @@ class Link:
 
     def __init__(self, units_per_cycle: float) -> None:
         self.unit: i64 = max(ticks(1 / units_per_cycle), 1)
+        self.busy: i64 = 0  # ticks
         self._free: i64 = 0
 
     def reserve(self, now: i64, units: i64) -> i64:
@@ -95,6 +96,7 @@ class Link:
         """Take it for a number of ticks, and return the cycle in which they begin."""
         start = max(now << FRACTION_BITS, self._free)
         self._free = start + duration
+        self.busy += duration
         return start >> FRACTION_BITS
 
     def free_at(self) -> i64:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Final, final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
-from ptxsim.timing.core.events import Link
 from ptxsim.timing.core.l2 import L2
 from ptxsim.timing.core.lines import SECTOR_BYTES
 from ptxsim.timing.core.packets import Packet, StorePacket
@@ -68,7 +67,7 @@ class Port:
     """One SM's packets. Those for one line reach L2 in order; all others may overtake each other."""
 
     def __init__(self, gpu: GPU, sm: i64, group_order: dict[int, int] | None) -> None:
-        settings = gpu.settings
+        settings, link = gpu.settings, gpu.counters.link
         self.sm = sm
         self.l2: L2 = gpu.l2
         self.side: i64 = sm % gpu.l2.sides
@@ -79,8 +78,8 @@ class Port:
         self.stores: deque[StorePacket] = deque()  # every one that has yet to arrive, and some that have
         self._jitter = gpu.jitter
         self._travel: i64 = settings["interconnect.latency"]
-        self._outward = Link(settings["interconnect.request_bytes_per_cycle"] / SECTOR_BYTES)
-        self._inward = Link(settings["interconnect.reply_bytes_per_cycle"] / SECTOR_BYTES)
+        self._outward = link("outward", settings["interconnect.request_bytes_per_cycle"] / SECTOR_BYTES)
+        self._inward = link("inward", settings["interconnect.reply_bytes_per_cycle"] / SECTOR_BYTES)
         self._loads = _Window(settings["l1.loads_in_flight"])
         self._writes = _Window(settings["l1.stores_in_flight"])
         # By line. One SM's link keeps order by itself, unless there is jitter.

@@ -86,10 +86,12 @@ class L2:
         self._far_latency: i64 = settings["l2.far_latency"]
         self._slices_in_half: i64 = max(settings["l2.slices"] // self.sides, 1)
         rate = settings["l2.slice_bytes_per_cycle"] / SECTOR_BYTES
-        self._slices = vec[Link]([Link(rate) for _ in range(self._slices_in_half * self.sides)])
+        self._slices = vec[Link](
+            [counters.link("slice", rate) for _ in range(self._slices_in_half * self.sides)]
+        )
         self.sector_ticks: i64 = self._slices[0].unit
         rate = settings["l2.bridge_bytes_per_cycle"] / SECTOR_BYTES
-        self._bridges = vec[Link]([Link(rate), Link(rate)])  # by the side that they lead to
+        self._bridges = vec[Link]([counters.link("bridge", rate) for _ in range(2)])  # by destination
         self._dram = DRAM(settings, counters)
 
     def read(self, page: Page, line: i64, sectors: i64, side: i64, streams: bool, now: i64) -> i64:

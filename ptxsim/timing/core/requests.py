@@ -12,10 +12,10 @@ from mypy_extensions import i64
 from ptxsim.timing.core.effects import Effect
 from ptxsim.timing.core.flights import Flight
 from ptxsim.timing.core.footprints import Footprint, Placement, lanes_of, sectors_of
-from ptxsim.timing.core.lines import LINE_BITS, count
+from ptxsim.timing.core.lines import LINE_BITS, SECTOR_BYTES, count
 from ptxsim.timing.core.policies import Policy
 from ptxsim.timing.core.regions import Region
-from ptxsim.timing.core.stalls import SECTORS_ASKED
+from ptxsim.timing.core.stalls import SECTORS_ASKED, SECTORS_NEEDED
 from ptxsim.timing.core.updates import Update
 
 if TYPE_CHECKING:
@@ -49,6 +49,8 @@ class GlobalEffect(Effect):
             self.start_part(sm, flight, row, first_line + parts[index], part, cycle)
             sectors += count(sectors_of(part))
         sm.gpu.tally[flight.step.tally_at + SECTORS_ASKED] += sectors
+        needed = (footprint.threads * footprint.size + SECTOR_BYTES - 1) // SECTOR_BYTES
+        sm.gpu.tally[flight.step.tally_at + SECTORS_NEEDED] += min(needed, sectors)
         self.conclude(sm, flight, footprint, now)
 
     def start_part(self, sm: SM, flight: Flight, row: i64, line: i64, part: i64, cycle: i64) -> None:

@@ -8,7 +8,7 @@ from mypy_extensions import i64
 
 from ptxsim.functional.barriers import Barrier
 from ptxsim.timing.core.effects import Effect
-from ptxsim.timing.core.events import NEVER, Link
+from ptxsim.timing.core.events import NEVER
 from ptxsim.timing.core.flights import Acquisition, Flight
 from ptxsim.timing.core.l1 import L1
 from ptxsim.timing.core.lines import SECTOR_BYTES
@@ -27,17 +27,17 @@ class SM:
     l1: L1
 
     def __init__(self, gpu: GPU, number: i64) -> None:
-        settings = gpu.settings
+        settings, link = gpu.settings, gpu.counters.link
         self.gpu = gpu
         self.number = number
         self.calendar = gpu.calendar
         self.jitter = gpu.jitter
         self.counters = gpu.counters
-        self.data_stage = Link(settings["l1.wavefronts_per_cycle"])  # of L1 and shared memory alike
-        self.return_bus = Link(settings["l1.return_bytes_per_cycle"] / 32)  # in bytes of each lane
-        self.barrier_unit = Link(settings["sm.barrier_arrivals_per_cycle"])
-        self.copy_engine = Link(settings["copy_engine.bytes_per_cycle"] / SECTOR_BYTES)
-        self.cluster_link = Link(settings["cluster.bytes_per_cycle"] / SECTOR_BYTES)
+        self.data_stage = link("data_stage", settings["l1.wavefronts_per_cycle"])  # of L1 and shared memory
+        self.return_bus = link("return_bus", settings["l1.return_bytes_per_cycle"] / 32)  # bytes of each lane
+        self.barrier_unit = link("barrier_unit", settings["sm.barrier_arrivals_per_cycle"])
+        self.copy_engine = link("copy_engine", settings["copy_engine.bytes_per_cycle"] / SECTOR_BYTES)
+        self.cluster_link = link("cluster_link", settings["cluster.bytes_per_cycle"] / SECTOR_BYTES)
         self.shared_latency: i64 = settings["shared.latency"]
         self.queue_cycles: i64 = settings["l1.queue_cycles"]
         self.constants = TagCache(settings, "constant_cache", CONSTANT_LINE_BYTES)

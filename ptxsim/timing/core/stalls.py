@@ -39,4 +39,5 @@ ISSUES: Final = 13
 SECTORS_ASKED: Final = 14
 SECTORS_HIT: Final = 15
 BANK_CONFLICTS: Final = 16
-COLUMNS: Final = 17
+SECTORS_NEEDED: Final = 17  # if the lanes' bytes were side by side
+COLUMNS: Final = 18

@@ -11,7 +11,7 @@ from ptxsim.timing.core.warp import ThreadBlock, Warp
 
 BLOCK_FIELDS: Final = ["sm", "place", "block", "start", "end"]
 ISSUE_FIELDS: Final = ["sm", "place", "block", "warp", "step", "cycle"]
-_MOST_ROWS: Final = 100_000
+MOST_ROWS: Final = 100_000
 _SMS_FOLLOWED: Final = 2
 
 
@@ -25,7 +25,7 @@ class Trace:
         self._followed: list[int] = []
 
     def note_block(self, block: ThreadBlock) -> None:
-        if len(self.blocks) < _MOST_ROWS * len(BLOCK_FIELDS):
+        if len(self.blocks) < MOST_ROWS * len(BLOCK_FIELDS):
             for value in (block.sm.number, block.place, block.number, block.starts_at, block.ends_at):
                 self.blocks = append(self.blocks, value)
 
@@ -35,7 +35,7 @@ class Trace:
             if len(self._followed) == _SMS_FOLLOWED:
                 return
             self._followed.append(block.sm.number)
-        if len(self.issues) < _MOST_ROWS * len(ISSUE_FIELDS):
+        if len(self.issues) < MOST_ROWS * len(ISSUE_FIELDS):
             for value in (
                 block.sm.number,
                 block.place,

@@ -1,0 +1,59 @@
+"""How long each unit was busy, as a percentage of the launch. Idle SMs count in an average."""
+
+import numpy as np
+
+from ptxsim.ptx.types import Array
+from ptxsim.timing.core.events import FRACTION_BITS
+from ptxsim.timing.core.gpu import GPU
+from ptxsim.timing.core.stalls import ISSUES
+from ptxsim.timing.core.steps import PIPES
+from ptxsim.timing.segments import Schedule
+
+_OF_EACH_SM = {
+    "data_stage": "l1tex__throughput",
+    "return_bus": "l1tex__lsu_writeback_active",
+    "outward": "l1tex__m_l1tex2xbar_req_cycles_active",
+    "inward": "l1tex__m_xbar2l1tex_read_sectors",
+    "barrier_unit": "ptxsim__barrier_throughput",
+    "copy_engine": "ptxsim__copy_engine_throughput",
+    "cluster_link": "ptxsim__cluster_link_throughput",
+}
+_OF_THE_GPU = {
+    "slice": "lts__throughput",
+    "bridge": "lts__ltcfabric2lts_cycles_active",
+    "channel": "dram__throughput",
+    "dispatcher": "ptxsim__block_dispatch_throughput",
+}
+
+
+def throughputs(gpu: GPU, schedule: Schedule, tally: Array) -> dict[str, float]:
+    sms = gpu.settings["sm.count"]
+    busy = {f"{name}.avg": cycles / sms for name, cycles in _scheduler_cycles(gpu, schedule, tally).items()}
+    for kind, name in (_OF_EACH_SM | _OF_THE_GPU).items():
+        cycles = [link.busy / (1 << FRACTION_BITS) for link in gpu.counters.links[kind]]
+        busy[f"{name}.avg"] = sum(cycles) / (sms if kind in _OF_EACH_SM else len(cycles))
+        if kind == "slice":
+            busy[f"{name}.max"] = max(cycles)
+    elapsed = max(gpu.calendar.now, 1)
+    # A launch that is cut short has booked time beyond its end.
+    return {
+        f"{name}.pct_of_peak_sustained_elapsed": min(100 * c / elapsed, 100.0) for name, c in busy.items()
+    }
+
+
+def _scheduler_cycles(gpu: GPU, schedule: Schedule, tally: Array) -> dict[str, float]:
+    """Summed over the SMs, and averaged over the schedulers of each."""
+    issues = tally[:, ISSUES] / gpu.settings["sm.schedulers"]
+    intervals = np.array([step.interval for step in schedule.steps])
+    pipes = dict(
+        zip(PIPES, np.bincount(schedule.pipes, issues * intervals, len(PIPES)).tolist(), strict=True)
+    )
+    return {
+        "sm__issue_active": float((issues * schedule.slots).sum()),
+        "sm__pipe_alu_cycles_active": pipes["int"],
+        "sm__pipe_fma_cycles_active": pipes["fp32"],
+        "sm__pipe_fp64_cycles_active": pipes["fp64"],
+        "sm__pipe_tensor_cycles_active": pipes["tensor"] + gpu.counters.warpgroup_cycles,
+        "sm__inst_executed_pipe_xu": pipes["sfu"],
+        "sm__inst_executed_pipe_lsu": max(pipes["memory"], pipes["global"]),  # two queues, side by side
+    }
