@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import click
-from workloads import KERNELS, WORKLOADS
+from workloads import KERNELS
 
 import ptxsim
 from ptxsim.timing.compiler import emit
@@ -64,7 +64,7 @@ def stage_seconds(text: str, name: str) -> dict[str, float]:
 @click.option("--lines", default=100_000, show_default=True)
 @click.option("--repeats", default=2, help="The fastest of this many loads counts.")
 def main(lines: int, repeats: int) -> None:
-    kernels = [(name, name, (KERNELS / f"{name}.ptx").read_text()) for name in WORKLOADS]
+    kernels = [(path.stem, path.stem, path.read_text()) for path in sorted(KERNELS.glob("*.ptx"))]
     for label, name, text in kernels + [(shape, "large", large_kernel(shape, lines)) for shape in _SHAPES]:
         seconds = min((stage_seconds(text, name) for _ in range(repeats)), key=lambda s: sum(s.values()))
         stages = "".join(f"  {stage} {1000 * each:7.1f}" for stage, each in seconds.items())

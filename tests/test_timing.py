@@ -53,7 +53,10 @@ def test_independent_loads_overlap():
     x = {"x": np.zeros(4096, np.uint32)}
     loads = [f"ld.global.u32 %r{i}, [%x+{512 * i}];" for i in range(8)]
     uses = [f"add.u32 %r9, %r9, %r{i};" for i in range(8)]
-    one, eight = (launch("".join(loads[:n] + uses[:n]) + "st.u32 [%x], %r9;", x).cycles for n in (1, 8))
+    even = {"l2.is_split": False, "dram.refresh_latency": 0}
+    one, eight = (
+        launch("".join(loads[:n] + uses[:n]) + "st.u32 [%x], %r9;", x, config=even).cycles for n in (1, 8)
+    )
     assert eight - one < 100
 
 

@@ -120,7 +120,7 @@ def test_blocks_are_dispatched_at_a_limited_rate():
         ("ld.shared.u32 %r0, [%r0];", 32, "short_scoreboard"),
         ("add.f32 %f0, %f0, %f0;", 32, "wait"),
         ("add.f64 %fd0, %fd8, %fd8; add.f64 %fd1, %fd8, %fd8;", 1024, "math_pipe_throttle"),
-        ("mov.u32 %r0, %r8; add.f32 %f0, %f8, %f8;", 1024, "not_selected"),
+        ("add.f32 %f0, %f8, %f8; add.f32 %f1, %f8, %f8;", 1024, "not_selected"),
         ("st.shared.u32 [%r0], %r0;", 1024, "mio_throttle"),
         ("st.global.u32 [%x], %r0;", 1024, "lg_throttle"),
         ("bar.sync 0;", 256, "barrier"),
@@ -140,7 +140,8 @@ def test_a_profile_accounts_for_every_cycle_of_a_warp_and_blames_the_line_that_w
     report = kernel(1, 1, (np.zeros(1, np.uint32),), profile=True, trace=True)
     (block,) = report.timeline["blocks"]
     assert sum(line["warp_cycles"] for line in report.lines) == pytest.approx(
-        block["end"] - block["start"], rel=0.02)
+        block["end"] - block["start"], rel=0.02
+    )
     worst = max(report.lines, key=lambda line: line["warp_cycles"])
     assert worst["text"].startswith("add.u32")
     assert worst["stalls"]["long_scoreboard"] == pytest.approx(430, rel=0.05)

@@ -31,7 +31,14 @@ from ptxsim.timing.core.effects import (
 from ptxsim.timing.core.footprints import Footprints, Placement
 from ptxsim.timing.core.lines import LINE_BITS
 from ptxsim.timing.core.policies import routes
-from ptxsim.timing.core.requests import GlobalAtomic, GlobalEffect, GlobalLoad, GlobalStore, LocalAccess
+from ptxsim.timing.core.requests import (
+    AtomicCost,
+    GlobalAtomic,
+    GlobalEffect,
+    GlobalLoad,
+    GlobalStore,
+    LocalAccess,
+)
 from ptxsim.timing.core.updates import Add, Delegated, Update, Write
 from ptxsim.timing.memory import LaunchMemory
 from ptxsim.timing.packing import packed, place, unpacked
@@ -49,6 +56,7 @@ _WAITS: dict[str, Callable[[vec[i64], list[int]], Effect]] = {
 class DeferringPort(Port):
     def __init__(self, settings: Settings, memory: LaunchMemory) -> None:
         self._routes = routes(settings)
+        self._settings = settings
         self._memory = memory
         self._footprints = Footprints()
         self.copy_unit = TimedCopyUnit(settings, memory, self._add)
@@ -57,9 +65,9 @@ class DeferringPort(Port):
         self._batch_lanes = vec[i64]()
         self.effects: list[list[Effect]] = []
 
-    def begin(self, stretch: Stretch, batch: Batch) -> None:
+    def begin(self, stretch: Stretch, lanes: vec[i64]) -> None:
         self._step_of = stretch.step_of
-        self._batch_lanes = packed(batch.lanes)
+        self._batch_lanes = lanes
         self.effects = [[] for _ in range(stretch.step_count)]
 
     def _add(self, op: Op, effect: Effect) -> None:
@@ -107,7 +115,8 @@ class DeferringPort(Port):
         update = _update_of(op, access, placement, operands)
         if access.space == "global":
             region, policy = self._memory.region(access.buffer), self._routes["store"]
-            self._add(op, GlobalAtomic(op, lanes, region, update, policy, _is_integer_sum(op, access)))
+            cost = AtomicCost(self._settings, _is_integer_sum(op, access))
+            self._add(op, GlobalAtomic(op, lanes, region, update, policy, cost))
         else:
             self._add(op, SharedUpdate(lanes, update, batch.wave.shared_bytes, True))
         return None
@@ -175,7 +184,7 @@ def _is_integer_sum(op: Atomic, access: Access) -> bool:
 def _update_of(op: Atomic, access: Access, placement: Placement, operands: list[Array]) -> Update:
     rule, word = op.rules[access.space], raw_dtype(access.size)
     if access.size == 4 and _is_integer_sum(op, access):
-        return Add(placement, operands[0].tobytes())
+        return Add(placement, operands[0].tobytes(), op.is_wanted)
 
     def apply(memory: bytearray, places: vec[i64], numbers: vec[i64]) -> bytes:
         chosen = unpacked(numbers)

@@ -18,7 +18,7 @@ from ptxsim.functional.wave import Wave
 from ptxsim.ptx.types import Array
 from ptxsim.settings import Settings
 from ptxsim.timing.core.events import NEVER
-from ptxsim.timing.core.feeder import Feeder, Outcome
+from ptxsim.timing.core.feeder import Feeder, Outcome, lanes_in
 from ptxsim.timing.core.footprints import Footprints
 from ptxsim.timing.core.gpu import GPU
 from ptxsim.timing.core.lines import LINE_BITS, LINE_BYTES
@@ -31,7 +31,7 @@ from ptxsim.timing.core.trail import Trail
 from ptxsim.timing.deferred import DeferringPort
 from ptxsim.timing.memory import LaunchMemory, WarmL2
 from ptxsim.timing.metrics import metrics_of
-from ptxsim.timing.packing import deliver, packed, unpacked
+from ptxsim.timing.packing import deliver, packed, slots_and_lanes, unpacked
 from ptxsim.timing.profile import line_costs, timeline
 from ptxsim.timing.segments import Schedule
 
@@ -141,11 +141,14 @@ class TimedEngine(Engine):
 
     def _compute(self, number: int, waiting: vec[i64]) -> Outcome:
         wave, stretch = self._wave, self._schedule.stretches[number]
-        labels = np.sort(unpacked(waiting))
-        batch = Batch(wave, labels >> WARP_SIZE, labels.astype(np.uint32))
+        labels = unpacked(waiting)
+        if len(labels) > 1:
+            labels = np.sort(labels)
+            waiting = packed(labels)
+        batch, lanes = Batch(wave, *slots_and_lanes(labels)), lanes_in(waiting)
         for op, inbox in stretch.deliveries:
             if not inbox.is_empty():
-                deliver(batch, op, inbox)
+                deliver(wave, op, inbox)
         if stretch.is_first:
             self._note_progress()
             for observer in self.launch.observers:
@@ -153,15 +156,17 @@ class TimedEngine(Engine):
             self.warp_instructions += stretch.block.instructions * batch.size
         threads = batch.size * WARP_SIZE if batch.active is None else int(np.count_nonzero(batch.active))
         self._thread_instructions += stretch.machine_instructions * threads
-        self._port.begin(stretch, batch)
+        self._port.begin(stretch, lanes)
         stretch.plan.run(batch)
         batch.write_back()
         for sync in stretch.syncs:
             self._trail.follow(sync, self._port.effects[stretch.step_of[sync]])
-        moves = [(block.rank, packed(lanes)) for block, lanes in batch.moves]
+        moves = [
+            (block.rank, lanes if masks is batch.lanes else packed(masks)) for block, masks in batch.moves
+        ]
         may_exit = stretch.is_last and isinstance(stretch.block.terminator, Exit)
         exited = packed(batch.slots[wave.live[batch.slots] == 0]) if may_exit else _NOBODY
-        return Outcome(packed(batch.slots), self._port.effects, moves, exited)
+        return Outcome(waiting, self._port.effects, moves, exited)
 
     def positions(self) -> list[Position]:
         wave, positions = self._wave, []

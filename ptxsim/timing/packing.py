@@ -7,7 +7,7 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from ptxsim.functional.batch import Batch
-from ptxsim.functional.lanes import ALL_LANES, WARP_SIZE, to_flags
+from ptxsim.functional.lanes import WARP_SIZE, to_flags
 from ptxsim.functional.memory_ops import Receiver
 from ptxsim.functional.operands import raw_dtype
 from ptxsim.functional.wave import Wave
@@ -16,7 +16,7 @@ from ptxsim.timing.core.footprints import Footprints, Placement
 from ptxsim.timing.core.steps import Inbox
 
 _Numbers = vec[i64]
-LABEL = np.dtype([("lanes", "<u4"), ("slot", "<i4")])  # the core's number for some lanes of a warp
+_SLOT_SHIFT = np.array(WARP_SIZE)  # NumPy would convert a Python number at each use
 
 
 def packed(numbers: Array) -> vec[i64]:
@@ -35,18 +35,25 @@ def place(footprints: Footprints, lanes: vec[i64], offsets: Array, size: int) ->
     return footprints.place(lanes, size, offsets.tobytes(), row_step, lane_step)
 
 
-def deliver(batch: Batch, op: Receiver, inbox: Inbox) -> None:
-    """Put all that has been served for one instruction in the registers, before `batch` reads them."""
+def deliver(wave: Wave, op: Receiver, inbox: Inbox) -> None:
+    """Put all that has been served for one instruction in the registers."""
     labels, data = inbox.take()
-    entries, raw = np.frombuffer(labels, LABEL), np.frombuffer(data, raw_dtype(op.size))
-    slots, lanes = entries["slot"], entries["lanes"]
-    if len(raw) == len(slots) * WARP_SIZE:
-        order = slots.argsort()
-        slots, lanes = slots[order], np.full(len(slots), ALL_LANES, np.uint32)
-        raw = raw.reshape(-1, WARP_SIZE).take(order, axis=0)
+    entries, raw = np.frombuffer(labels, np.int64), np.frombuffer(data, raw_dtype(op.size))
+    if len(raw) == len(entries) * WARP_SIZE:
+        raw = raw.reshape(-1, WARP_SIZE)
+        if len(entries) > 1:
+            order = entries.argsort()
+            entries, raw = entries.take(order), raw.take(order, axis=0)
+        batch = Batch(wave, *slots_and_lanes(entries))
     else:
-        slots, lanes, raw = _merged(slots, np.ascontiguousarray(lanes), raw)
-    _receive(batch.wave, op, slots.astype(np.intp), lanes, raw)
+        slots, lanes, raw = _merged(*slots_and_lanes(entries), raw)
+        batch = Batch(wave, slots, lanes)
+    op.receive(batch, raw, None)
+    batch.write_back()
+
+
+def slots_and_lanes(labels: Array) -> tuple[Array, Array]:
+    return labels >> _SLOT_SHIFT, labels.astype(np.uint32)
 
 
 def _merged(slots: Array, lanes: Array, flat: Array) -> tuple[Array, Array, Array]:
@@ -57,9 +64,3 @@ def _merged(slots: Array, lanes: Array, flat: Array) -> tuple[Array, Array, Arra
     lots, numbers = to_flags(lanes).nonzero()
     raw[rows[lots], numbers] = flat
     return slots, masks, raw
-
-
-def _receive(wave: Wave, op: Receiver, slots: Array, lanes: Array, raw: Array) -> None:
-    batch = Batch(wave, slots, lanes)
-    op.receive(batch, raw, None)
-    batch.write_back()

@@ -122,8 +122,11 @@ class Schedule:
                 for number in needs:
                     for register in self._loads[number].writes:
                         owed[register].discard(number)
-                owed = {register: numbers for register, numbers in owed.items() if numbers}
-                cuts = [*filter(lambda cut: cut.issued, cuts), _Cut([], put_off, needs)]
+                        if not owed[register]:
+                            del owed[register]
+                if not cuts[-1].issued:
+                    cuts.pop()
+                cuts.append(_Cut([], put_off, needs))
                 put_off, late_reads, late_writes = [], set(), set()
             cuts[-1].issued.append(op)
             cuts[-1].computed.append(op)

@@ -10,6 +10,7 @@ from ptxsim.timing.core.counters import Counters
 from ptxsim.timing.core.events import Link, ticks
 from ptxsim.timing.core.lines import SECTOR_BYTES
 
+_ROW_BITS: Final = 1  # of a line's number, that do not change its bank
 _WORD: Final = 0x7FFFFFFF
 
 
@@ -25,6 +26,8 @@ class DRAM:
     def __init__(self, settings: Mapping[str, Any], counters: Counters) -> None:
         self._counters = counters
         self._latency: i64 = settings["dram.latency"]
+        self._refresh_period: i64 = settings["dram.refresh_period"]
+        self._refresh_latency: i64 = settings["dram.refresh_latency"]
         self._count: i64 = settings["dram.channels"]
         bytes_per_cycle = settings["dram.gb_per_s"] * 1000 / settings["sm.clock_mhz"]
         rate = bytes_per_cycle / self._count / SECTOR_BYTES
@@ -33,9 +36,11 @@ class DRAM:
         self._turnaround = ticks(settings["dram.turnaround_bytes"] / SECTOR_BYTES / rate)
 
     def read(self, line: i64, sectors: i64, now: i64) -> i64:
-        """Return when the data is in L2."""
+        """Return when the data is in L2. Now and then its bank is being refreshed."""
         self._counters.dram_read_sectors += sectors
-        return self._transfer(line, sectors, False, now) + self._latency
+        start = self._transfer(line, sectors, False, now)
+        phase = (start + scattered(line >> _ROW_BITS)) % self._refresh_period
+        return start + max(self._refresh_latency - phase, 0) + self._latency
 
     def write(self, line: i64, sectors: i64, now: i64) -> i64:
         """Return when the data has left L2."""

@@ -13,9 +13,15 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from ptxsim.timing.core.effects import Effect
+from ptxsim.timing.core.lines import ALL_LANES, LANES
 from ptxsim.timing.core.paths import Paths
 from ptxsim.timing.core.steps import Segment
 from ptxsim.timing.core.warp import Cluster, Record, ThreadBlock, Warp
+
+
+def lanes_in(labels: vec[i64]) -> vec[i64]:
+    """A label is a slot above a mask of lanes."""
+    return vec[i64]([label & ALL_LANES for label in labels])
 
 
 @final
@@ -24,12 +30,12 @@ class Outcome:
 
     def __init__(
         self,
-        slots: vec[i64],
+        labels: vec[i64],
         effects: list[list[Effect]],
         moves: list[tuple[int, vec[i64]]],
         exited: vec[i64],
     ) -> None:
-        self.slots = slots
+        self.labels = labels  # of the rows
         self.effects = effects
         self.ranks = vec[i64]([rank for rank, _ in moves])
         self.lanes = vec[vec[i64]]([lanes for _, lanes in moves])
@@ -49,7 +55,7 @@ class Feeder:
         start: Callable[[list[int], int], None],  # puts consecutive blocks in berths
         compute: Callable[[int, vec[i64]], Outcome],  # takes a segment's number and its `waiting`
     ) -> None:
-        self._entries = entries
+        self._entries = vec[Segment](entries)
         self._first_rank = first_rank
         self._warp_lanes = warp_lanes
         self.blocks = blocks
@@ -108,8 +114,8 @@ class Feeder:
         outcome = compute(segment.number, waiting)
         for slot in outcome.exited:
             self._warp(slot).has_exited = True
-        for row in range(len(outcome.slots)):
-            warp = self._warp(outcome.slots[row])
+        for row in range(len(outcome.labels)):
+            warp = self._warp(outcome.labels[row] >> LANES)
             warp.queue(Record(segment, outcome.effects, row))
             warp.debts |= segment.incurs
             warp.upcoming = self._branch(warp, outcome, row) if segment.next is None else segment.next

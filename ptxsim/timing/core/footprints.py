@@ -11,7 +11,7 @@ from librt.strings import BytesWriter, read_i16_le, read_i32_le, read_i64_le, wr
 from librt.vecs import append, vec
 from mypy_extensions import i64, mypyc_attr
 
-from ptxsim.timing.core.lines import LANES, LINE_BITS, LINE_BYTES, SECTOR_BITS, SECTORS
+from ptxsim.timing.core.lines import ALL_LANES, LANES, LINE_BITS, LINE_BYTES, SECTOR_BITS, SECTORS
 
 ABSENT: Final = -1
 _BANKS: Final = 32
@@ -43,13 +43,18 @@ class Footprint:
         self.end = end
         self.threads = threads
         self.is_dense = is_dense  # the lanes' bytes follow each other
-        self.wavefronts: i64 = _wavefronts(offsets, size, True)
+        self._wavefronts: i64 = 0
         self._rounds: i64 = 0
         self._parts = vec[i64]()
 
+    def wavefronts(self) -> i64:
+        if not self._wavefronts:
+            self._wavefronts = _wavefronts(self.offsets, self.size, True)
+        return self._wavefronts
+
     def fewest_wavefronts(self) -> i64:
-        """What it would take with no bank conflict."""
-        return min(self.wavefronts, max(self.size // _BANK_BYTES, 1))
+        """What a whole warp would take with no bank conflict."""
+        return max(self.size // _BANK_BYTES, 1)
 
     def rounds(self) -> i64:
         """The wavefronts of an atomic, whose lanes cannot share a word."""
@@ -108,7 +113,7 @@ def part_of(lanes: i64, sectors: i64) -> i64:
 
 
 def lanes_of(part: i64) -> i64:
-    return part & (1 << LANES) - 1
+    return part & ALL_LANES
 
 
 def sectors_of(part: i64) -> i64:
@@ -133,8 +138,10 @@ def _coalesce(offsets: vec[i64]) -> vec[i64]:
 
 def _wavefronts(offsets: vec[i64], size: i64, shares_words: bool) -> i64:
     """The passes through the banks. Wide accesses go 128 bytes' worth of lanes at a time."""
-    word = max(size, _BANK_BYTES)
-    group = max(_BANKS * _BANK_BYTES // word, 1)  # lanes, and banks of that width
+    word_bits: i64 = 2
+    while size > 1 << word_bits:
+        word_bits += 1
+    group = max(_BANKS * _BANK_BYTES >> word_bits, 1)  # lanes, and banks of that width
     latest = vec[i64]([ABSENT] * (2 * LANES))  # by bank, a lane; then by lane, the one before in its bank
     total: i64 = 0
     first: i64 = 0
@@ -143,10 +150,10 @@ def _wavefronts(offsets: vec[i64], size: i64, shares_words: bool) -> i64:
         for lane in range(first, first + group):
             if offsets[lane] == ABSENT:
                 continue
-            place = offsets[lane] // word
+            place = offsets[lane] >> word_bits
             depth: i64 = 1
             other = latest[place & group - 1]
-            while other >= first and not (shares_words and offsets[other] // word == place):
+            while other >= first and not (shares_words and offsets[other] >> word_bits == place):
                 depth += 1
                 other = latest[LANES + other]
             if other < first:
@@ -200,7 +207,7 @@ class Footprints:
         for lane in range(LANES):
             if lanes >> lane & 1:
                 digest = digest * 33 + read_i64_le(offsets, at + lane * step) - base & (1 << 48) - 1
-        entry = digest % (_REMEMBERED - 3)
+        entry = (digest ^ digest >> 10 ^ digest >> 20) & _REMEMBERED - 1
         if _base_if_alike(self._known[entry], lanes, size, offsets, at, step) < 0:
             relative = vec[i64](capacity=LANES)
             for lane in range(LANES):

@@ -45,6 +45,12 @@ class GPU:
         self.tap: Tap | None = None  # these two are to be set before the start
         self.trace: Trace | None = None
         self.clock_mhz: int = settings["sm.clock_mhz"]
+        # How long before it is ready a warp knows of it, after a barrier, a load or its start
+        self.least_notice: int = min(
+            settings["sm.barrier_latency"],
+            settings["interconnect.latency"],
+            settings["dispatch.block_latency"],
+        )
         self.calendar = Calendar(settings["dispatch.launch_latency"])
         self.jitter = Jitter(seed)
         self.counters = Counters()

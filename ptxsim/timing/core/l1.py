@@ -93,8 +93,8 @@ class L1:
     def look_up(self, footprint: Footprint, lines: i64, now: i64) -> i64:
         """Pass a warp's access through the tags and the banks, and return when it has passed."""
         stage = self._data_stage
-        duration = max(footprint.wavefronts * stage.unit, stage.unit + (lines - 1) * self._tag_ticks)
-        self._counters.l1_wavefronts += footprint.wavefronts
+        duration = max(footprint.wavefronts() * stage.unit, stage.unit + (lines - 1) * self._tag_ticks)
+        self._counters.l1_wavefronts += footprint.wavefronts()
         return stage.occupy(now, duration) + max((duration >> FRACTION_BITS) - 1, 0)
 
     def load(self, effect: GlobalLoad, flight: Flight, row: i64, line: i64, sectors: i64, cycle: i64) -> None:
@@ -143,14 +143,9 @@ class L1:
     def atomic(
         self, effect: GlobalAtomic, flight: Flight, row: i64, line: i64, part: i64, turns: i64, cycle: i64
     ) -> None:
-        settings, kind = self._gpu.settings, "integer" if effect.is_integer_sum else "other"
-        in_sm, in_l2 = (
-            ticks(settings[f"atomic.{kind}_sm_cycles"]),
-            ticks(settings[f"atomic.{kind}_l2_cycles"]),
-        )
-        packet = AtomicPacket(self.port, effect, flight, row, line, part, turns * in_l2)
+        packet = AtomicPacket(self.port, effect, flight, row, line, part, turns * effect.cost.in_l2)
         self.drop_copies(packet, flight)
-        self._write_through(packet, flight, turns * in_sm, cycle)
+        self._write_through(packet, flight, turns * effect.cost.in_sm, cycle)
 
     def spill(
         self, effect: LocalAccess, flight: Flight, row: i64, line: i64, sectors: i64, cycle: i64

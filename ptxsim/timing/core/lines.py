@@ -5,6 +5,7 @@ from typing import Final
 from mypy_extensions import i64
 
 LANES: Final = 32
+ALL_LANES: Final = (1 << LANES) - 1
 LINE_BITS: Final = 7
 LINE_BYTES: Final = 1 << LINE_BITS
 SECTOR_BITS: Final = 5

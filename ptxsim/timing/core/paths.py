@@ -2,7 +2,24 @@
 
 from typing import final
 
+from librt.vecs import append, pop, vec
+from mypy_extensions import i64
+
+from ptxsim.timing.core.lines import ALL_LANES, LANES
 from ptxsim.timing.core.steps import Segment
+
+
+def _with(paths: vec[i64], path: i64) -> vec[i64]:
+    """A path is a rank above a mask of lanes. The list descends, and has each rank once."""
+    place: i64 = 0
+    while place < len(paths) and paths[place] >> LANES > path >> LANES:
+        place += 1
+    if place < len(paths) and paths[place] >> LANES == path >> LANES:
+        paths[place] |= path
+        return paths
+    for later in range(place, len(paths)):
+        paths[later], path = path, paths[later]
+    return append(paths, path)
 
 
 @final
@@ -12,31 +29,29 @@ class Paths:
     Lanes that keep going round a loop which may be waiting for others step aside for them.
     """
 
-    def __init__(self, entries: list[Segment]) -> None:
+    def __init__(self, entries: vec[Segment]) -> None:
         self._entries = entries
-        self._ready: dict[int, int] = {}
-        self._yielded: dict[int, int] = {}
+        self._ready = vec[i64]()
+        self._yielded = vec[i64]()
         self._turns: dict[int, tuple[int, int]] = {}  # by loop: lanes in the last turn, turns alike
-        self.lanes = 0  # of the path last taken
+        self.lanes: i64 = 0  # of the path last taken
 
-    def add(self, rank: int, lanes: int) -> None:
-        self._ready[rank] = self._ready.get(rank, 0) | lanes
+    def add(self, rank: i64, lanes: i64) -> None:
+        self._ready = _with(self._ready, rank << LANES | lanes)
 
     def is_empty(self) -> bool:
-        return not self._ready and not self._yielded
+        return not len(self._ready) and not len(self._yielded)
 
     def take(self) -> Segment | None:
         while not self.is_empty():
-            if not self._ready:
+            if not len(self._ready):
                 self._ready, self._yielded = self._yielded, self._ready
-            rank = len(self._entries)
-            for candidate in self._ready:
-                rank = min(rank, candidate)
-            self.lanes = self._ready.pop(rank)
-            segment = self._entries[rank]
-            if not (segment.patience and self._must_yield(rank, segment.patience)):
+            self._ready, path = pop(self._ready)
+            self.lanes = path & ALL_LANES
+            segment = self._entries[path >> LANES]
+            if not (segment.patience and self._must_yield(path >> LANES, segment.patience)):
                 return segment
-            self._yielded[rank] = self._yielded.get(rank, 0) | self.lanes
+            self._yielded = _with(self._yielded, path)
         return None
 
     def _must_yield(self, rank: int, patience: int) -> bool:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Final, final
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Final, final
 
 from librt.strings import BytesWriter
 from librt.vecs import vec
 from mypy_extensions import i64
 
 from ptxsim.timing.core.effects import Effect
+from ptxsim.timing.core.events import ticks
 from ptxsim.timing.core.flights import Flight
 from ptxsim.timing.core.footprints import Footprint, Placement, lanes_of, sectors_of
 from ptxsim.timing.core.lines import LINE_BITS, SECTOR_BYTES, count
@@ -97,24 +98,29 @@ class GlobalStore(GlobalWrite):
 
 
 @final
+class AtomicCost:
+    """The ticks for which one turn of an atomic keeps the SM's link, and a slice of L2."""
+
+    def __init__(self, settings: Mapping[str, Any], is_integer_sum: bool) -> None:
+        kind = "integer" if is_integer_sum else "other"
+        self.in_sm = ticks(settings[f"atomic.{kind}_sm_cycles"])
+        self.in_l2 = ticks(settings[f"atomic.{kind}_l2_cycles"])
+        self.merges = is_integer_sum  # ptxas makes one of a whole warp's sums into one word
+
+
+@final
 class GlobalAtomic(GlobalWrite):
-    """Lanes that share a word take turns, unless ptxas would merge the whole warp's into one."""
+    """Lanes that share a word take turns."""
 
     def __init__(
-        self,
-        op: object,
-        lanes: vec[i64],
-        region: Region,
-        update: Update,
-        policy: Policy,
-        is_integer_sum: bool,
+        self, op: object, lanes: vec[i64], region: Region, update: Update, policy: Policy, cost: AtomicCost
     ) -> None:
         super().__init__(op, lanes, region, update, policy)
-        self.is_integer_sum = is_integer_sum
+        self.cost = cost
 
     def start_part(self, sm: SM, flight: Flight, row: i64, line: i64, part: i64, cycle: i64) -> None:
         footprint = self.placement.footprints[row]
-        is_merged = self.is_integer_sum and footprint.end - footprint.start == footprint.size
+        is_merged = self.cost.merges and footprint.end - footprint.start == footprint.size
         turns: i64 = 1 if is_merged else footprint.most_on_one_word(lanes_of(part))
         sm.l1.atomic(self, flight, row, line, part, turns, cycle)
 

@@ -38,6 +38,7 @@ class Scheduler(Event):
         self._slot_free_at: i64 = 0
         self._last: i64 = _NOBODY
         self._chosen: i64 = _NOBODY  # to issue when it wakes, unless another warp wakes first
+        self.light_sleepers: i64 = 0  # warps that are held, and may be released with no notice
         self._posts = vec[i64]()  # for each warp, when it is ready, above the pipe that it needs
         self._warps = vec[Warp]()  # the oldest first
         self._pipes = vec[i64]([0] * len(PIPES))  # when each is free
@@ -48,6 +49,7 @@ class Scheduler(Event):
         self.sm = sm
         self._policy = policy
         self._is_greedy: bool = policy is None and not sm.jitter.is_on
+        self._foresight: i64 = sm.gpu.least_notice if self._is_greedy else 0
 
     def adopt(self, warp: Warp) -> None:
         warp.scheduler, warp.position = self, len(self._warps)
@@ -94,6 +96,18 @@ class Scheduler(Event):
             self._last = position
             self.sm.issue(self._warps[position], now)
             cycle = self._choose(max(now, self._slot_free_at))
+        return self._run_ahead(cycle, now + self._foresight) if not self.light_sleepers else cycle
+
+    def _run_ahead(self, cycle: i64, horizon: i64) -> i64:
+        """Issue what concerns nobody else ahead of the calendar, while no warp can wake unforeseen."""
+        while cycle < horizon:
+            warp = self._warps[self._chosen]
+            step = warp.step
+            if step is None or not step.is_plain or warp.index == 0:
+                break
+            self._last = self._chosen
+            self.sm.issue(warp, cycle)
+            cycle = self._choose(max(cycle, self._slot_free_at))
         return cycle
 
     def _available_at(self, position: i64) -> i64:
@@ -162,12 +176,13 @@ class Scheduler(Event):
         if warp.operands >> REASON_BITS > since:
             tally[at + (warp.operands & (1 << REASON_BITS) - 1)] += (warp.operands >> REASON_BITS) - since
             since = warp.operands >> REASON_BITS
-        if self._pipes[step.pipe] > since:
+        if self._pipes[step.pipe] > since and step.interval > 1:
+            # In one cycle of each interval the pipe was free, and another warp took it.
+            busy = self._pipes[step.pipe] - since
+            busy -= busy // step.interval
             throttle: i64 = LG_THROTTLE if step.pipe == GLOBAL_PIPE else MIO_THROTTLE
-            tally[at + (throttle if step.pipe >= MEMORY_PIPE else MATH_PIPE_THROTTLE)] += (
-                self._pipes[step.pipe] - since
-            )
-            since = self._pipes[step.pipe]
+            tally[at + (throttle if step.pipe >= MEMORY_PIPE else MATH_PIPE_THROTTLE)] += busy
+            since += busy
         tally[at + NOT_SELECTED] += now - since
 
     def _book_write(self, step: Step, now: i64) -> i64:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import final
 
-from librt.strings import BytesWriter, read_u32_le, write_u32_le
+from librt.strings import BytesWriter, read_u32_le
 from librt.vecs import append, vec
-from mypy_extensions import i64, u32
+from mypy_extensions import i64
 
 from ptxsim.timing.core.footprints import ABSENT, Placement
 
@@ -51,20 +51,23 @@ class Write(Update):
 class Add(Update):
     """The commonest atomic, on 32-bit integers. Through NumPy, each row would cost twenty times as much."""
 
-    def __init__(self, placement: Placement, terms: bytes) -> None:
+    def __init__(self, placement: Placement, terms: bytes, is_wanted: bool) -> None:
         super().__init__(placement)
         self._terms = terms
+        self._is_wanted = is_wanted
 
     def perform(self, row: i64, lanes: i64, memory: bytearray, shift: i64) -> bytes:
         found, source = BytesWriter(), self.placement.firsts[row] * 4
         for offset in self.placement.footprints[row].offsets:
             if lanes & 1:
-                at = offset + shift
-                old: i64 = memory[at] | memory[at + 1] << 8 | memory[at + 2] << 16 | memory[at + 3] << 24
-                write_u32_le(found, u32(old))
-                new = old + i64(read_u32_le(self._terms, source))
-                for byte in range(4):
-                    memory[at + byte] = new >> 8 * byte & 0xFF
+                at, end = offset + shift, offset + shift + 4
+                for byte in range(at, end if self._is_wanted else at):
+                    found.append(memory[byte])
+                carry: i64 = int(read_u32_le(self._terms, source))
+                while carry and at < end:
+                    carry += memory[at]
+                    memory[at] = carry & 0xFF
+                    at, carry = at + 1, carry >> 8
             if offset != ABSENT:
                 source += 4
             lanes >>= 1

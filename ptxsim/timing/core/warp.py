@@ -11,7 +11,7 @@ from ptxsim.functional.barriers import BlockBarriers
 from ptxsim.timing.core.events import NEVER
 from ptxsim.timing.core.lines import LANES
 from ptxsim.timing.core.paths import Paths
-from ptxsim.timing.core.stalls import LONG_SCOREBOARD, NO_INSTRUCTION, WAIT
+from ptxsim.timing.core.stalls import BARRIER, LONG_SCOREBOARD, NO_INSTRUCTION, WAIT
 from ptxsim.timing.core.steps import NO_PIPE, Segment, Step
 
 if TYPE_CHECKING:
@@ -82,6 +82,7 @@ class Warp:
         self.done_at: i64 = 0  # of the flights that have finished
         self.has_drained = False
         self.has_polled = False
+        self.may_wake_at_once = False
 
         # Computing ahead
         self.is_listed = False  # in `upcoming.waiting`
@@ -146,10 +147,16 @@ class Warp:
     def hold(self, reason: i64) -> None:
         self.holds += 1
         self.reason = reason
+        if reason != BARRIER and not self.may_wake_at_once:
+            self.may_wake_at_once = True
+            self.scheduler.light_sleepers += 1
         self.scheduler.post(self.position, NEVER, NO_PIPE)
 
     def release(self, cycle: i64) -> None:
         self.holds -= 1
+        if self.may_wake_at_once and not self.holds:
+            self.may_wake_at_once = False
+            self.scheduler.light_sleepers -= 1
         self.not_before = max(self.not_before, cycle)
         self.wake()
 
