@@ -1,4 +1,4 @@
-"""The transcripts of docs/debugging.md are what ptxsim prints, apart from the times.
+"""The transcripts of docs/debugging.md and docs/profiling.md are what ptxsim prints, apart from the times.
 
 To rewrite them: python tests/test_debugging_guide.py
 """
@@ -8,8 +8,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
-GUIDE = ROOT / "docs" / "debugging.md"
+GUIDES = [ROOT / "docs" / "debugging.md", ROOT / "docs" / "profiling.md"]
 TRANSCRIPT = re.compile(r"(?<=```console\n)\$ (.*)\n((?:(?!```).*\n)*)")
 
 
@@ -20,16 +22,21 @@ def output_of(command):
 
 
 def untimed(text):
-    """Without cycles, and without the totals that depend on how long a spin lasts."""
-    return re.sub(r"(?m)^  (time|L1 loads|L2 reads) .*|\b\d{4,} *", "", text)
+    """Without cycles, and without the totals and rankings that depend on them."""
+    rows = r"^  (time|L1 loads|L2 reads|bound by|stalls) .*|^ +[\d,.]+(%| of| uJ).*\n"
+    return re.sub(rf"(?m){rows}|\b\d{{4,}} *", "", text)
 
 
-def test_transcripts():
-    transcripts = TRANSCRIPT.findall(GUIDE.read_text())
+@pytest.mark.parametrize("guide", GUIDES, ids=lambda guide: guide.stem)
+def test_transcripts(guide):
+    transcripts = TRANSCRIPT.findall(guide.read_text())
     assert transcripts
     for command, shown in transcripts:
         assert untimed(output_of(command)) == untimed(shown)
 
 
 if __name__ == "__main__":
-    GUIDE.write_text(TRANSCRIPT.sub(lambda match: f"$ {match[1]}\n{output_of(match[1])}", GUIDE.read_text()))
+    for guide in GUIDES:
+        guide.write_text(
+            TRANSCRIPT.sub(lambda match: f"$ {match[1]}\n{output_of(match[1])}", guide.read_text())
+        )

@@ -11,6 +11,7 @@ from ptxsim.checks.stale_causes import Diagnosis, Handoff, fault_of_load, op_of
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.launch import Launch
 from ptxsim.functional.memory import BYTE, Buffer
+from ptxsim.functional.memory_ops import Atomic, Load, Store
 from ptxsim.functional.ops import Op
 from ptxsim.results import Finding
 from ptxsim.settings import Settings
@@ -29,15 +30,19 @@ class _Event(NamedTuple):
     op: Op
     block: int
     thread: int
+    sm: int
+    role: str
 
     @classmethod
-    def of(cls, request: Request, lane: int, cycle: int) -> "_Event":
-        return cls(cycle, _op_of(request), request.block, request.warp * WARP_SIZE + lane)
+    def of(cls, role: str, request: Request, lane: int, cycle: int) -> "_Event":
+        return cls(cycle, _op_of(request), request.block, request.warp * WARP_SIZE + lane, request.sm, role)
 
     @classmethod
-    def of_sync(cls, sync: Sync, now: int) -> "_Event":
+    def of_sync(cls, sync: Sync, sm: int, now: int) -> "_Event":
         cycle = sync.performed_at if sync.performed_at <= now else sync.issued_at
-        return cls(cycle, op_of(sync), sync.block, sync.warp * WARP_SIZE + first_lane(sync.lanes))
+        op, thread = op_of(sync), sync.warp * WARP_SIZE + first_lane(sync.lanes)
+        is_in_l2 = isinstance(op, Store | Atomic) or (isinstance(op, Load) and op.ordering.leaves_sm)
+        return cls(cycle, op, sync.block, thread, sm, "signal" if is_in_l2 else "sync")
 
 
 def _op_of(request: Request) -> Op:
@@ -82,18 +87,23 @@ class StaleReads:
         index = ((hit.line << LINE_BITS) - buffer.base + byte) // dtype.itemsize
         seen, current = (element_in(data, byte, dtype) for data in (hit.seen, hit.current))
 
-        load = _Event.of(reader, lane, reader.issued_at)
+        load = _Event.of("load", reader, lane, reader.issued_at)
         store = _Event.of(
-            write.request(), Lanes.of(write.request(), hit.line).nearest(byte), write.arrives_at
+            "store", write.request(), Lanes.of(write.request(), hit.line).nearest(byte), write.arrives_at
         )
-        fill = loader and _Event.of(loader, Lanes.of(loader, hit.line).nearest(byte), loader.issued_at)
+        fill = loader and _Event.of(
+            "fill", loader, Lanes.of(loader, hit.line).nearest(byte), loader.issued_at
+        )
         diagnosis = self._diagnose(reader, write.request(), fill.cycle if fill else 0)
 
         came_by_group = loader is not None and loader.sm != sm
         cache = names.cache(GROUP if came_by_group else hit.level, sm)
         story = [(fill, f"loads the line into the {cache}")] if fill else []
-        story.append((store, f"writes the new value to L2, from SM {write.request().sm}"))
-        story += [(_Event.of_sync(sync, load.cycle), remark) for sync, remark in diagnosis.remarks]
+        story.append((store, f"writes the new value to L2, from SM {store.sm}"))
+        for sync, remark in diagnosis.remarks:
+            story.append(
+                (_Event.of_sync(sync, store.sm if sync.block == store.block else sm, load.cycle), remark)
+            )
         story.sort(key=lambda step: step[0].cycle)
         story.append((load, f"hits the old copy in the {names.cache(hit.level, sm)}"))
         steps = [] if fill else [f"the {cache} starts warm, with a copy of the line"]
@@ -105,13 +115,17 @@ class StaleReads:
         )
         lines = [headline, *(f"  {number}. {step}" for number, step in enumerate(steps, 1))]
         lines += [_paragraph("cause", diagnosis.cause), _paragraph("help", diagnosis.fix)]
-        details = self._details(load, reader) | {
+        details = self._details(load) | {
             "buffer": buffer.name,
             "index": index,
             "value": seen.item(),
             "current": current.item(),
-            "store": self._details(store, write.request()),
-            "fill": self._details(fill, loader) if fill and loader else None,
+            "store": self._details(store),
+            "fill": self._details(fill) if fill else None,
+            "cache": cache,
+            "steps": [self._step_details(event, remark) for event, remark in story],
+            "cause": diagnosis.cause,
+            "help": diagnosis.fix,
         }
         return Finding("stale-read", "\n".join(lines), details, count=0)
 
@@ -134,9 +148,16 @@ class StaleReads:
             code += f"  ({source})" if fits else f"\n{_INDENT}({source})"
         return f"cycle {event.cycle}: {self._launch.name_thread(event.block, event.thread)} {remark}\n{code}"
 
-    def _details(self, event: _Event, request: Request) -> dict[str, Any]:
+    def _details(self, event: _Event) -> dict[str, Any]:
         place = self._launch.identify(event.op, event.block, event.thread)
-        return place | {"sm": request.sm, "cycle": event.cycle}
+        return place | {"sm": event.sm, "cycle": event.cycle}
+
+    def _step_details(self, event: _Event, remark: str) -> dict[str, Any]:
+        return self._details(event) | {
+            "role": event.role,
+            "message": f"{self._launch.name_thread(event.block, event.thread)} {remark}",
+            "text": self._launch.program.module.quote(event.op.instruction.line),
+        }
 
 
 def _paragraph(label: str, text: str) -> str:

@@ -1,6 +1,6 @@
 """Results as text, short enough to read at a glance."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +13,9 @@ from ptxsim.results import Finding, Report
 
 _VALUES_SHOWN = 8
 _FINDINGS_SHOWN = 5
-_L1_LOADS = "l1tex__t_sectors_pipe_lsu_mem_global_op_ld"
-_GROUP_LOADS = "group__t_sectors_op_ld"
-_L2_READS = "lts__t_sectors_srcunit_tex_op_read"
+L1_LOADS = "l1tex__t_sectors_pipe_lsu_mem_global_op_ld"
+GROUP_LOADS = "group__t_sectors_op_ld"
+L2_READS = "lts__t_sectors_srcunit_tex_op_read"
 
 
 class BufferChange(NamedTuple):
@@ -38,14 +38,20 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def print_run(title: str, report: Report, changes: list[BufferChange] | None) -> None:
+def printable(text: str) -> str:
+    """With no character that could steer a terminal, or the direction of the text."""
+    return "".join(character if character.isprintable() else "\ufffd" for character in text)
+
+
+def print_run(
+    title: str, report: Report, changes: list[BufferChange] | None, verdict: Sequence[tuple[str, str]]
+) -> None:
     """`changes` is None if the launch did not finish."""
     console = plain_console()
     if report.output:
         console.out(report.output.removesuffix("\n"), highlight=False)
     console.print(title, style="bold")
-    rows = [("buffers", "untouched: the launch did not finish")] if changes is None else _buffer_rows(changes)
-    rows += cost_rows(report)
+    rows = [*buffer_rows(changes), *cost_rows(report), *verdict]
     if not report.findings:
         rows.append(("findings", "none"))
     width = max(len(label) for label, _ in rows)
@@ -60,7 +66,9 @@ def print_run(title: str, report: Report, changes: list[BufferChange] | None) ->
         console.print(f"\nand {len(report.findings) - _FINDINGS_SHOWN} more findings; --json lists them all")
 
 
-def _buffer_rows(changes: list[BufferChange]) -> list[tuple[str, str]]:
+def buffer_rows(changes: list[BufferChange] | None) -> list[tuple[str, str]]:
+    if changes is None:
+        return [("buffers", "untouched: the launch did not finish")]
     rows = []
     for change in changes:
         if len(indices := change.changed_indices()):
@@ -88,10 +96,10 @@ def cost_rows(report: Report) -> list[tuple[str, str]]:
     if report.cycles is None:
         return [("work", work)]
     rows = [("time", f"{report.cycles:,} cycles, {metrics['gpu__time_duration.sum'] / 1000:,.2f} us, {work}")]
-    private = [("L1 loads", _L1_LOADS)]
-    if f"{_GROUP_LOADS}.sum" in metrics:
-        private = [("L0 loads", _L1_LOADS), ("L1 loads", _GROUP_LOADS)]
-    for label, name in (*private, ("L2 reads", _L2_READS)):
+    private = [("L1 loads", L1_LOADS)]
+    if f"{GROUP_LOADS}.sum" in metrics:
+        private = [("L0 loads", L1_LOADS), ("L1 loads", GROUP_LOADS)]
+    for label, name in (*private, ("L2 reads", L2_READS)):
         if sectors := int(metrics[f"{name}.sum"]):
             hits = int(metrics[f"{name}_lookup_hit.sum"])
             rows.append((label, f"{hits / sectors:.0%} hit ({hits:,} of {counted(sectors, 'sector')})"))

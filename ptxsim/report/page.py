@@ -1,0 +1,98 @@
+"""A launch as one HTML page, with no scripts and nothing to fetch."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+import ptxsim
+from ptxsim.report.analysis import Analysis, block_limits, scarcest_resources
+from ptxsim.report.hierarchy import hierarchy
+from ptxsim.report.listing import SourceLine, costliest, hinted
+from ptxsim.report.terminal import counted, printable
+from ptxsim.report.watch import watch_table
+from ptxsim.results import Finding, Report
+from ptxsim.settings import Settings
+
+_MOST_PTX_LINES = 3000
+_MOST_FINDINGS = 100
+_WIDEST_VALUE = 7
+
+
+class Heading(NamedTuple):
+    kernel: str
+    facts: list[str]
+    finished: bool
+
+
+def page_html(
+    heading: Heading,
+    report: Report,
+    buffers: Sequence[tuple[str, str]],
+    settings: Settings,
+    analysis: Analysis | None,
+    lines: Sequence[SourceLine],
+) -> str:
+    """`analysis` is None in functional mode."""
+    templates = Environment(
+        loader=PackageLoader("ptxsim.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "counted": counted,
+        "number": _number,
+        "percent": _percent,
+        "printable": printable,
+        "values": _values,
+    }
+    ptx = sorted((each for line in lines for each in line.ptx), key=lambda each: -each["warp_cycles"])
+    listed = {each["line"] for each in ptx[:_MOST_PTX_LINES]}
+    shown = [line for line in lines if not line.is_ptx or line.number in listed]
+    return templates.get_template("page.html").render(
+        version=ptxsim.__version__,
+        heading=heading,
+        report=report,
+        metrics=report.metrics,
+        finished=heading.finished,
+        buffers=buffers,
+        analysis=analysis,
+        limits=block_limits(report.metrics),
+        scarcest=scarcest_resources(report.metrics),
+        hierarchy=analysis and hierarchy(report.metrics, settings, analysis),
+        files=[(file, list(group)) for file, group in groupby(shown, lambda line: line.file)],
+        costliest=costliest(shown),
+        hinted=hinted(shown),
+        listed=listed,
+        unlisted=len(ptx) - len(listed),
+        findings=report.findings[:_MOST_FINDINGS],
+        flagged=_flagged(report.findings[:_MOST_FINDINGS], shown),
+        watched={location: "\n".join(watch_table(events)) for location, events in report.watched.items()},
+    )
+
+
+def _flagged(findings: Sequence[Finding], lines: Sequence[SourceLine]) -> dict[str, dict[str, int]]:
+    """For a place in the source, the number of its first finding of each kind."""
+    places = {each["line"]: line.place for line in lines for each in line.ptx}
+    flagged: dict[str, dict[str, int]] = {}
+    for number, finding in enumerate(findings, 1):
+        if place := places.get(finding.details.get("line")):
+            flagged.setdefault(place, {}).setdefault(finding.kind, number)
+    return flagged
+
+
+def _values(details: Mapping[str, Any]) -> tuple[str, str]:
+    """Labels for a stale read's old and new values."""
+    old, new = str(details["value"]), str(details["current"])
+    return (old, new) if max(len(old), len(new)) <= _WIDEST_VALUE else ("old", "new")
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value == int(value) else f"{value:,.2f}"
+
+
+def _percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"

@@ -1,0 +1,127 @@
+"""A launch's timeline in Chrome's trace format, which Perfetto loads."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ptxsim.ptx.syntax import Module
+from ptxsim.results import Report
+from ptxsim.timing.core.trace import MOST_ROWS
+
+Event = dict[str, Any]
+Row = Mapping[str, int]
+
+_GPU = 1  # as a process; SM n is process n + 2
+_TRACKS_IN_PLACE = 33  # one for its blocks, and one for each warp
+
+
+def trace_json(title: str, report: Report, module: Module, clock_mhz: int, blocks: int) -> str:
+    """`blocks` is the size of the grid."""
+    timeline = _Timeline(report, clock_mhz)
+    omissions = timeline.omissions(blocks)
+    events = [
+        *timeline.launch(title, omissions),
+        *timeline.blocks(),
+        *timeline.instructions(module),
+        *timeline.findings(),
+    ]
+    contents = {
+        "displayTimeUnit": "ns",
+        "otherData": {"title": title, "omissions": omissions},
+        "traceEvents": [*timeline.names(), *events],
+    }
+    return json.dumps(contents, separators=(",", ":"))
+
+
+def _opcode(text: str) -> str:
+    """The first on a line, past any brace, label or guard."""
+    words = text.replace(";", " ").replace("{", " ").split()
+    return next((word for word in words if word[0].isalpha() and not word.endswith(":")), text)
+
+
+class _Timeline:
+    def __init__(self, report: Report, clock_mhz: int) -> None:
+        self._report = report
+        self._clock_mhz = clock_mhz
+        self._end = report.cycles or 0
+        self._blocks: Sequence[Row] = report.timeline["blocks"]
+        self._issues: Sequence[Row] = report.timeline["issues"]
+        self._tracks: dict[tuple[int, int], tuple[str, str]] = {}  # the names of their process and thread
+
+    def omissions(self, blocks: int) -> list[str]:
+        notes = []
+        if len(self._blocks) < blocks:
+            notes.append(f"only the first {len(self._blocks):,} of {blocks:,} blocks to finish are shown")
+        followed = sorted({row["sm"] for row in self._issues})
+        if len(followed) < blocks and any(row["sm"] not in followed for row in self._blocks):
+            notes.append(f"instructions are shown only for SM {' and '.join(map(str, followed))}")
+        if len(self._issues) >= MOST_ROWS:
+            notes.append(
+                f"instructions stop at cycle {self._issues[-1]['cycle']:,}, after {MOST_ROWS:,} of them"
+            )
+        return notes
+
+    def launch(self, title: str, omissions: list[str]) -> Iterator[Event]:
+        yield self._slice(title, self._gpu_track(0, "launch"), 0, self._end, cycles=self._end)
+        for number, note in enumerate(omissions, 2):
+            yield self._slice(f"cut short: {note}", self._gpu_track(number, "cut short"), 0, self._end)
+
+    def blocks(self) -> Iterator[Event]:
+        for row in self._blocks:
+            start, end = row["start"], row["end"]
+            track = self._sm_track(row, 0, "")
+            yield self._slice(f"block {row['block']}", track, start, end, cycle=start, cycles=end - start)
+
+    def instructions(self, module: Module) -> Iterator[Event]:
+        """Each lasts until its warp issues the next."""
+        sources = {line["line"]: {"source": line["source"]} for line in self._report.lines if line["source"]}
+        texts = {line: module.quote(line) for line in {row["line"] for row in self._issues}}
+        opcodes = {line: _opcode(text) for line, text in texts.items()}
+        following: dict[tuple[int, int], int] = {}
+        events = []
+        for row in reversed(self._issues):
+            warp, cycle, line = (row["block"], row["warp"]), row["cycle"], row["line"]
+            track = self._sm_track(row, 1 + row["warp"], f", warp {row['warp']:02}")
+            about = {
+                "cycle": cycle,
+                "block": row["block"],
+                "line": line,
+                "ptx": texts[line],
+                **sources.get(line, {}),
+            }
+            events.append(self._slice(opcodes[line], track, cycle, following.get(warp, cycle), **about))
+            following[warp] = cycle
+        return reversed(events)
+
+    def findings(self) -> Iterator[Event]:
+        """Those that have no cycle go at the end."""
+        for finding in self._report.findings:
+            cycle = finding.details.get("cycle", self._end)
+            about = {"message": finding.message, "count": finding.count}
+            about["cycle"] = finding.details.get("cycle", "not known")
+            track = self._gpu_track(1, "findings")
+            yield {"name": finding.kind, "ph": "i", "s": "t", "ts": self._time(cycle), **track, "args": about}
+
+    def names(self) -> Iterator[Event]:
+        """Of the tracks that have been used."""
+        for pid, name in {pid: process for (pid, _), (process, _) in self._tracks.items()}.items():
+            yield {"name": "process_name", "ph": "M", "pid": pid, "args": {"name": name}}
+        for (pid, tid), (_, name) in self._tracks.items():
+            yield {"name": "thread_name", "ph": "M", "pid": pid, "tid": tid, "args": {"name": name}}
+
+    def _gpu_track(self, number: int, name: str) -> Event:
+        self._tracks[_GPU, number + 1] = "GPU", name
+        return {"pid": _GPU, "tid": number + 1}
+
+    def _sm_track(self, row: Row, number: int, suffix: str) -> Event:
+        pid, tid = row["sm"] + _GPU + 1, row["place"] * _TRACKS_IN_PLACE + number + 1
+        self._tracks[pid, tid] = f"SM {row['sm']}", f"slot {row['place']}{suffix}"
+        return {"pid": pid, "tid": tid}
+
+    def _slice(self, name: str, track: Event, start: int, end: int, **about: Any) -> Event:
+        duration = round(self._time(end) - self._time(start), 3)
+        return {"name": name, "ph": "X", "ts": self._time(start), "dur": duration, **track, "args": about}
+
+    def _time(self, cycle: int) -> float:
+        """In microseconds. Perfetto counts whole nanoseconds, and its rounding would make slices overlap."""
+        return cycle * 1000 // self._clock_mhz / 1000
