@@ -56,7 +56,7 @@ def row(output, label):
             "--grid 8 --block 64 --set sm.count=8",
             "the busiest slice of L2",
         ),
-        (CHASE, "--grid 1 --block 1", "latency: only one SM has a block"),
+        (CHASE, "--grid 1 --block 1", "latency: the grid uses only 1 of 2 SMs"),
         (CHASE, "--grid 2 --block 32", "latency at low occupancy: 1.0 of 64 warps, the grid is small"),
         (CHASE, "--grid 2 --block 32 --shared 80000", "latency at low occupancy: .*limited by shared memory"),
         (CHASE, "--grid 2 --block 256 --registers 255", "latency at low occupancy: .*limited by registers"),

@@ -81,6 +81,14 @@ def test_a_stale_read_is_drawn_in_order_on_its_lanes(html):
     assert "ld.global.u32 %value, [%data]; stale-read" in page["source"]
 
 
+def test_a_warm_copy_has_no_fill(tmp_path, html):
+    body = """setp.eq.u32 %p1, %b, 0; @%p1 st.global.u32 [%x], 123456789; @%p1 ret;
+        nanosleep.u32 2000;
+        ld.global.u32 %r1, [%x]; st.global.u32 [%x+512], %r1;"""
+    run_kernel(tmp_path, body, "--grid 2 --block 1 --arg x=u32:zeros:256 --warm", "--html", html)
+    assert re.search("L1 of SM 1 starts warm.* new .* writes .* old new .* hits", Page(html)["findings"])
+
+
 def test_a_group_cache_is_a_level_of_its_own(tmp_path, html):
     run_kernel(tmp_path, INCREMENT, f"{ONE_WARP} --gpu rdna", "--html", html)
     assert re.findall(r"(L\d) \d+% of reads hit", Page(html)["memory"]) == ["L0", "L1", "L2"]

@@ -134,15 +134,13 @@ class Analysis:
         if busiest.busy >= _SATURATED:
             where = f", on {few_sms}" if few_sms and busiest.is_in_sm else ""
             return Bound(busiest.name, f"{busiest.busy:.0%} busy{where}")
-        active = self._metrics["sm__cycles_active.avg"] * self._sms / self._sms_used / self._running
+        if few_sms:
+            return Bound("latency", f"the grid uses {few_sms}")
+        active = self._metrics["sm__cycles_active.avg"] / self._running
         if active < _MOST:
-            return Bound("idle SMs", f"empty for {1 - active:.0%} of the time, between blocks or at the end")
+            return Bound("idle SMs", f"empty for {1 - active:.0%} of the time; blocks are short or uneven")
         if self.warps >= _MOST * self.warp_slots:
             return Bound("latency", f"the busiest unit, {busiest.name}, is {busiest.busy:.0%} busy")
-        if few_sms:
-            return Bound(
-                "latency", f"{few_sms} have a block" if self._sms_used > 1 else "only one SM has a block"
-            )
         if self.waves < 1:
             cause = "the grid is small"
         elif self.most_warps <= _MOST * self.warp_slots:
@@ -190,7 +188,8 @@ class Analysis:
         )
 
     def occupancy(self) -> str:
+        waves = f"{self.waves:,.2f}" if self.waves >= 0.01 else "under 0.01"
         return (
             f"{self.warps:.1f} of {self.warp_slots} warps on a busy SM, with room for {self.most_warps}; "
-            f"{self.waves:.3g} waves; {self.threads_per_instruction:.1f} of {WARP_SIZE} lanes active"
+            f"{waves} waves; {self.threads_per_instruction:.1f} of {WARP_SIZE} lanes active"
         )
