@@ -7,7 +7,7 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from ptxsim.timing.core.counters import Counters
-from ptxsim.timing.core.events import Link, ticks
+from ptxsim.timing.core.events import FRACTION_BITS, Link
 from ptxsim.timing.core.lines import SECTOR_BYTES
 
 _ROW_BITS: Final = 1  # of a line's number, that do not change its bank
@@ -32,27 +32,33 @@ class DRAM:
         bytes_per_cycle = settings["dram.gb_per_s"] * 1000 / settings["sm.clock_mhz"]
         rate = bytes_per_cycle / self._count / SECTOR_BYTES
         self._channels = vec[Link]([counters.link("channel", rate) for _ in range(self._count)])
-        self._is_writing = vec[bool]([False for _ in range(self._count)])
-        self._turnaround = ticks(settings["dram.turnaround_bytes"] / SECTOR_BYTES / rate)
+        self._burst: i64 = max(settings["dram.write_burst_bytes"] // SECTOR_BYTES, 1)
+        self._turnaround: i64 = settings["dram.turnaround_bytes"] // SECTOR_BYTES
+        self._unwritten = vec[i64]([0 for _ in range(self._count)])  # sectors
+        self._has_read = vec[bool]([False for _ in range(self._count)])  # since the last burst
 
     def read(self, line: i64, sectors: i64, now: i64) -> i64:
         """Return when the data is in L2. Now and then its bank is being refreshed."""
         self._counters.dram_read_sectors += sectors
-        start = self._transfer(line, sectors, False, now)
+        number = self._channel_of(line)
+        self._has_read[number] = True
+        start = self._channels[number].reserve(now, sectors)
         phase = (start + scattered(line >> _ROW_BITS)) % self._refresh_period
         return start + max(self._refresh_latency - phase, 0) + self._latency
 
     def write(self, line: i64, sectors: i64, now: i64) -> i64:
-        """Return when the data has left L2."""
+        """Return when the data has left L2. Writes go in bursts, since turning the bus round takes time."""
         self._counters.dram_write_sectors += sectors
-        return self._transfer(line, sectors, True, now)
-
-    def _transfer(self, line: i64, sectors: i64, is_write: bool, now: i64) -> i64:
-        stripe = line // self._count  # has one line in each channel
-        number = (scattered(stripe) + line) % self._count
+        number = self._channel_of(line)
         channel = self._channels[number]
-        duration = sectors * channel.unit
-        if self._is_writing[number] != is_write:
-            self._is_writing[number] = is_write
-            duration += self._turnaround
-        return channel.occupy(now, duration)
+        self._unwritten[number] += sectors
+        if self._unwritten[number] >= self._burst:
+            channel.reserve(
+                now, self._unwritten[number] + (self._turnaround if self._has_read[number] else 0)
+            )
+            self._unwritten[number], self._has_read[number] = 0, False
+        return max(now, channel.free_at() - (2 * self._burst * channel.unit >> FRACTION_BITS))
+
+    def _channel_of(self, line: i64) -> i64:
+        stripe = line // self._count  # has one line in each channel
+        return (scattered(stripe) + line) % self._count

@@ -67,9 +67,9 @@ class SharedLoad(Effect):
     def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
         footprint, base = self._placement.footprints[row], self._placement.bases[row]
         if flight.step.slots:
-            sm.counters.shared_load_wavefronts += footprint.wavefronts()
+            sm.counters.shared_load_wavefronts += footprint.shared_wavefronts()
             sm.counters.shared_load_conflicts += _use_banks(
-                sm, flight, footprint, footprint.wavefronts(), now
+                sm, flight, footprint, footprint.shared_wavefronts(), now
             )
             flight.finishes_at(
                 sm.return_bus.reserve(now, footprint.size * flight.step.width) + sm.shared_latency
@@ -94,7 +94,7 @@ class SharedUpdate(Effect):
     def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
         placement = self._update.placement
         footprint = placement.footprints[row]
-        wavefronts = footprint.rounds() if self._is_atomic else footprint.wavefronts()
+        wavefronts = footprint.rounds() if self._is_atomic else footprint.shared_wavefronts()
         sm.counters.shared_store_wavefronts += wavefronts
         sm.counters.shared_store_conflicts += _use_banks(sm, flight, footprint, wavefronts, now)
         if self._is_atomic:  # each round reads, and then writes

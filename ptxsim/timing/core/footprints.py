@@ -44,6 +44,7 @@ class Footprint:
         self.threads = threads
         self.is_dense = is_dense  # the lanes' bytes follow each other
         self._wavefronts: i64 = 0
+        self._shared_wavefronts: i64 = 0
         self._rounds: i64 = 0
         self._parts = vec[i64]()
 
@@ -51,6 +52,12 @@ class Footprint:
         if not self._wavefronts:
             self._wavefronts = _wavefronts(self.offsets, self.size, True)
         return self._wavefronts
+
+    def shared_wavefronts(self) -> i64:
+        """In shared memory, lanes of a wide access that only repeat the first ones cost nothing."""
+        if not self._shared_wavefronts:
+            self._shared_wavefronts = _wavefronts(_without_repeats(self.offsets, self.size), self.size, True)
+        return self._shared_wavefronts
 
     def fewest_wavefronts(self) -> i64:
         """What a whole warp would take with no bank conflict."""
@@ -134,6 +141,16 @@ def _coalesce(offsets: vec[i64]) -> vec[i64]:
             parts = append(append(parts, offset >> LINE_BITS), 0)
         parts[index + 1] |= part_of(1 << lane, 1 << (offset >> SECTOR_BITS & SECTORS - 1))
     return parts
+
+
+def _without_repeats(offsets: vec[i64], size: i64) -> vec[i64]:
+    group = _BANKS * _BANK_BYTES // max(size, _BANK_BYTES)
+    if group == LANES:
+        return offsets
+    for lane in range(group, LANES):
+        if offsets[lane] != offsets[lane % group]:
+            return offsets
+    return vec[i64]([offsets[lane] if lane < group else ABSENT for lane in range(LANES)])
 
 
 def _wavefronts(offsets: vec[i64], size: i64, shares_words: bool) -> i64:
