@@ -12,6 +12,7 @@ Result = tuple[float, Machine]  # the value, and what it was simulated on
 
 _LINE_BYTES = 128
 _FEW_SMS = 6
+_STREAM_SMS = 16  # a block waits for the slowest of several channels
 _STREAM_BYTES = {"init": 8, "read": 8, "scale": 16, "triad": 32, "stencil3": 16, "stencil5": 16}
 # The sizes in KiB that cache_bandwidth.cu has kernels for. Others are rounded, where the curve is flat.
 _UNROLLED_KIB, _LOOPED_KIB = (8, 24, 60, 96), (128, 204, 280, 384)
@@ -70,8 +71,8 @@ def stream(card: Machine, point: Point) -> Result:
     """Nothing is read twice, so a small L2 only brings the steady flow of write-backs sooner."""
     threads, resident = int(point.row["threads_per_block"]), int(point.row["blocks_per_sm"])
     whole = card.settings
-    machine = card.having({"sm.max_blocks": resident}).narrowed(_FEW_SMS)
-    machine = machine.with_capacity(_FEW_SMS * (96 << 10) / whole["l2.size"])
+    machine = card.having({"sm.max_blocks": resident}).narrowed(_STREAM_SMS)
+    machine = machine.with_capacity(_STREAM_SMS * (96 << 10) / whole["l2.size"])
     kernel = machine.load("stream")[1].get_function(f"stream_{point.series}")
     blocks = machine.settings["sm.count"] * resident
 

@@ -34,7 +34,8 @@ class DRAM:
         self._channels = vec[Link]([counters.link("channel", rate) for _ in range(self._count)])
         self._burst: i64 = max(settings["dram.write_burst_bytes"] // SECTOR_BYTES, 1)
         self._turnaround: i64 = settings["dram.turnaround_bytes"] // SECTOR_BYTES
-        self._unwritten = vec[i64]([0 for _ in range(self._count)])  # sectors
+        # Sectors. They start out of step, or a stream would bring every channel's burst at once.
+        self._unwritten = vec[i64]([self._burst * number // self._count for number in range(self._count)])
         self._has_read = vec[bool]([False for _ in range(self._count)])  # since the last burst
 
     def read(self, line: i64, sectors: i64, now: i64) -> i64:
