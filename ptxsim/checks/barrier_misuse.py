@@ -60,22 +60,21 @@ class BarrierMisuse(Observer):
 
     def on_arrivals(self, batch: Batch, arrivals: Arrivals) -> None:
         op, votes = arrivals.op, arrivals.votes is not None
-        columns = (arrivals.rows, batch.slots[arrivals.rows], arrivals.barriers, arrivals.warps_expected)
-        table = {
-            row: (*batch.wave.warp_in(slot), name, expected)
-            for row, slot, name, expected in zip(*(column.tolist() for column in columns), strict=True)
-        }
+        whole = self._launch.warps_per_block
+        berths, warps = np.divmod(batch.slots[arrivals.rows], whole)
+        columns = batch.wave.block_in[berths], warps, arrivals.barriers, arrivals.warps_expected
+        table = dict(zip(arrivals.rows.tolist(), np.stack(columns, 1, dtype=int).tolist(), strict=True))
 
-        def issued(rows: list[int]) -> None:
-            for block, warp, name, expected in map(table.__getitem__, rows):
-                current = self._rounds.get((block, name))
-                if current is None or warp in current.warps:
-                    current = self._rounds[block, name] = _Round(op, expected, votes)
-                if problem := self._conflict(current, op, expected, votes):
-                    self._report(op, block, warp * WARP_SIZE, problem, current.op)
-                current.warps.add(warp)
-                if len(current.warps) >= (expected or self._launch.warps_per_block):
-                    del self._rounds[block, name]
+        def issued(row: int) -> None:
+            block, warp, name, expected = table[row]
+            current = self._rounds.get((block, name))
+            if current is None or warp in current.warps:
+                current = self._rounds[block, name] = _Round(op, expected, votes)
+            if problem := self._conflict(current, op, expected, votes):
+                self._report(op, block, warp * WARP_SIZE, problem, current.op)
+            current.warps.add(warp)
+            if len(current.warps) >= (expected or whole):
+                del self._rounds[block, name]
 
         batch.wave.port.when_issued(None, np.bincount(arrivals.rows, minlength=batch.size), issued)
 

@@ -67,9 +67,10 @@ class Port(ABC):
         """The current bytes of a buffer, as the host would see them."""
         return buffer.data[offset : offset + size].tobytes()
 
-    def when_issued(self, op: Op | None, lanes: Array, tell: Callable[[list[int]], None]) -> None:
-        """Report the rows with any `lanes` as they issue an op; with None, the one that ends the block."""
-        tell(np.flatnonzero(lanes).tolist())
+    def when_issued(self, op: Op | None, lanes: Array, tell: Callable[[int], None], first: int = 0) -> None:
+        """Report each row with any `lanes`, counted from `first`, as it issues an op (None: the last one)."""
+        for number in (np.flatnonzero(lanes) + first).tolist():
+            tell(number)
 
     def when_performed(
         self, op: Op, access: Access, lanes: Array, tell: Callable[[int, range | None], None]

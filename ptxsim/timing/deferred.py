@@ -146,8 +146,8 @@ class DeferringPort(Port):
     def peek(self, buffer: Buffer, offset: int, size: int) -> bytes:
         return self._memory.peek(buffer, offset, super().peek(buffer, offset, size))
 
-    def when_issued(self, op: Op | None, lanes: Array, tell: Callable[[list[int]], None]) -> None:
-        self.effects[self._step_of[op] if op else -1].append(Notice(packed(lanes), tell))
+    def when_issued(self, op: Op | None, lanes: Array, tell: Callable[[int], None], first: int = 0) -> None:
+        self.effects[self._step_of[op] if op else -1].append(Notice(packed(lanes), tell, first))
 
     def when_performed(
         self, op: Op, access: Access, lanes: Array, tell: Callable[[int, range | None], None]

@@ -69,12 +69,7 @@ class RaceDetector(Observer):
     ) -> None:
         """Call `act` with each row and its warp, when that issues."""
         warps = self._warps_of(batch).tolist()
-
-        def issued(rows: list[int]) -> None:
-            for row in rows:
-                act(row, warps[row])
-
-        batch.wave.port.when_issued(op, lanes, issued)
+        batch.wave.port.when_issued(op, lanes, lambda row: act(row, warps[row]))
 
     def on_arrivals(self, batch: Batch, arrivals: Arrivals) -> None:
         barriers = dict(
@@ -235,14 +230,11 @@ class RaceDetector(Observer):
         if access.is_remote and (op.ordering.releases or not role.is_on_mbarrier):
             follow_ups.append(partial(self._visit, piece, masks, warp_list))
 
-        def issued(rows: list[int]) -> None:
-            steps = self._ledger.record(
-                [warp_list[row] for row in rows], number, lasts=bool(role.lasts_until)
-            )
-            history.add(piece, rows, steps)
+        def issued(row: int) -> None:
+            steps = self._ledger.record([warp_list[row]], number, lasts=bool(role.lasts_until))
+            history.add(piece, [row], steps)
             for follow_up in follow_ups:
-                for row, step in zip(rows, steps, strict=True):
-                    follow_up(row, step)
+                follow_up(row, steps[0])
 
         batch.wave.port.when_issued(op, masks, issued)
         if role.is_strong and not role.is_on_mbarrier and strong.reaches_in_l2:

@@ -38,13 +38,14 @@ class Effect:
 class Notice(Effect):
     """Tells an observer that a row has issued. It takes no time."""
 
-    def __init__(self, lanes: vec[i64], tell: Callable[[list[int]], None]) -> None:
+    def __init__(self, lanes: vec[i64], tell: Callable[[int], None], first: int) -> None:
         super().__init__(lanes)
         self._tell = tell
+        self._first = first
 
     def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
         tell = self._tell
-        tell([row])
+        tell(self._first + row)
 
 
 def _use_banks(sm: SM, flight: Flight, footprint: Footprint, wavefronts: i64, now: i64) -> i64:
