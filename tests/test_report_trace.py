@@ -28,10 +28,12 @@ def test_blocks_and_instructions_lie_on_named_tracks_in_simulated_time(tmp_path)
     assert set(tracks) == {(event["pid"], event["tid"]) for event in events if event["name"] == "thread_name"}
     assert {e["args"]["name"] for e in events if e["name"] == "process_name"} == {"GPU", "SM 0", "SM 1"}
     for slices in tracks.values():
-        assert all(start + length <= following for (start, length), (following, _) in pairwise(slices))
+        assert all(
+            start + max(length, 1) <= following for (start, length), (following, _) in pairwise(slices)
+        )
     end = max(start + length for slices in tracks.values() for start, length in slices)
     assert end == pytest.approx(report["metrics"]["gpu__time_duration.sum"], abs=1)
-    names = Counter(event["name"] for event in events)
+    names = Counter(name for event in events for name in event["name"].split(" + "))
     assert [names[f"block {number}"] for number in range(10)] == [1] * 10
     assert names["ld.global.u32"] == names["st.global.u32"] == 20
     assert contents["otherData"]["omissions"] == []
@@ -61,4 +63,4 @@ def test_a_stale_read_is_an_instant_when_its_load_issues(tmp_path):
     events = json.loads((tmp_path / "a.json").read_text())["traceEvents"]
     (instant,) = (event for event in events if event["ph"] == "i")
     assert instant["name"] == "stale-read"
-    assert instant["ts"] == max(event["ts"] for event in events if event["name"] == "ld.global.u32")
+    assert instant["ts"] == max(event["ts"] for event in events if "ld.global.u32" in event["name"])

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby, pairwise
 from typing import Any
 
 from ptxsim.ptx.syntax import Module
@@ -11,7 +12,8 @@ from ptxsim.timing.core.trace import MOST_ROWS
 Event = dict[str, Any]
 Row = Mapping[str, int]
 
-_GPU = 1  # as a process; SM n is process n + 2
+# Perfetto shows these numbers after the names, and takes a thread with its process's number for the main one.
+_GPU, _FIRST_SM, _FIRST_TRACK = 999, 1000, 10_000
 _TRACKS_IN_PLACE = 33  # one for its blocks, and one for each warp
 
 
@@ -73,25 +75,23 @@ class _Timeline:
             yield self._slice(f"block {row['block']}", track, start, end, cycle=start, cycles=end - start)
 
     def instructions(self, module: Module) -> Iterator[Event]:
-        """Each lasts until its warp issues the next."""
-        sources = {line["line"]: {"source": line["source"]} for line in self._report.lines if line["source"]}
+        """A slice has what a warp issues in one nanosecond, and lasts until the warp issues again."""
+        sources = {line["line"]: f"  ({line['source']})" for line in self._report.lines if line["source"]}
         texts = {line: module.quote(line) for line in {row["line"] for row in self._issues}}
         opcodes = {line: _opcode(text) for line, text in texts.items()}
-        following: dict[tuple[int, int], int] = {}
-        events = []
-        for row in reversed(self._issues):
-            warp, cycle, line = (row["block"], row["warp"]), row["cycle"], row["line"]
-            track = self._sm_track(row, 1 + row["warp"], f", warp {row['warp']:02}")
-            about = {
-                "cycle": cycle,
-                "block": row["block"],
-                "line": line,
-                "ptx": texts[line],
-                **sources.get(line, {}),
-            }
-            events.append(self._slice(opcodes[line], track, cycle, following.get(warp, cycle), **about))
-            following[warp] = cycle
-        return reversed(events)
+        warps: dict[tuple[int, int], list[Row]] = {}
+        for row in self._issues:
+            warps.setdefault((row["block"], row["warp"]), []).append(row)
+        for (block, warp), rows in warps.items():
+            track = self._sm_track(rows[0], 1 + warp, f", warp {warp:02}")
+            groups = [list(group) for _, group in groupby(rows, lambda row: self._time(row["cycle"]))]
+            for group, following in pairwise([*groups, groups[-1]]):
+                lines, cycle = [row["line"] for row in group], group[0]["cycle"]
+                name = " + ".join(dict.fromkeys(opcodes[line] for line in lines))
+                ptx = [f"{line}: {texts[line]}{sources.get(line, '')}" for line in lines]
+                yield self._slice(
+                    name, track, cycle, following[0]["cycle"], cycle=cycle, block=block, ptx=ptx
+                )
 
     def findings(self) -> Iterator[Event]:
         """Those that have no cycle go at the end."""
@@ -110,11 +110,11 @@ class _Timeline:
             yield {"name": "thread_name", "ph": "M", "pid": pid, "tid": tid, "args": {"name": name}}
 
     def _gpu_track(self, number: int, name: str) -> Event:
-        self._tracks[_GPU, number + 1] = "GPU", name
-        return {"pid": _GPU, "tid": number + 1}
+        self._tracks[_GPU, _FIRST_TRACK + number] = "GPU", name
+        return {"pid": _GPU, "tid": _FIRST_TRACK + number}
 
     def _sm_track(self, row: Row, number: int, suffix: str) -> Event:
-        pid, tid = row["sm"] + _GPU + 1, row["place"] * _TRACKS_IN_PLACE + number + 1
+        pid, tid = _FIRST_SM + row["sm"], _FIRST_TRACK + row["place"] * _TRACKS_IN_PLACE + number
         self._tracks[pid, tid] = f"SM {row['sm']}", f"slot {row['place']}{suffix}"
         return {"pid": pid, "tid": tid}
 
