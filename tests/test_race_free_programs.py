@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from harness import launch
 from race_free_programs import Program
+from test_scheduling import POLICIES
 
 import ptxsim
 
@@ -28,6 +29,11 @@ def machine(seed):
         "l1.streaming_load": random.choice(["keep", "hit_evict"]),
     }
     gpu = random.choice(["h100", "h100", "rdna"])
+    config |= {
+        f"l1.{limit}": random.choice([1, 64]) for limit in ("loads_in_flight", "stores_in_flight", "merges")
+    }
+    config |= {"scheduler.policy": random.choice(POLICIES[:1] * 5 + POLICIES), "scheduler.warp_limit": 1}
+    config["sm.schedulers"] = random.choice([1, 4])
     if gpu == "rdna":
         config |= {
             "group.size": random.choice([256, 65536]),
@@ -39,7 +45,7 @@ def machine(seed):
         "gpu": gpu,
         "config": config,
         "warm": random.random() < 0.5,
-        "seed": seed,
+        "seed": seed if seed % 5 else 0,
         "max_cycles": 2_000_000,
     }
 
