@@ -27,7 +27,7 @@ STALLS = {
     "branch_resolving": "a branch",
     "barrier": "other warps, at a barrier",
     "membar": "a fence or a release",
-    "sleeping": "the end of a sleep",
+    "sleeping": "an mbarrier or a sleep",
     "no_instruction": "the instruction cache",
 }
 _RESOURCES = {
@@ -174,7 +174,8 @@ class Analysis:
             return ""
         parts = [f"{counter}_read", f"{counter}_write"] if counter.startswith("dram") else [counter]
         noun = next((noun for noun in ("sector", "wavefront") if noun in counter), "instruction")
-        return counted(int(sum(self._metrics[f"{part}.sum"] for part in parts)), noun)
+        count = int(sum(self._metrics[f"{part}.sum"] for part in parts))
+        return counted(count, noun) if count else ""  # wgmma keeps the tensor cores busy without their pipe
 
     def stalls(self) -> list[Stall]:
         """The longest first. The rest of the warps' time goes on issuing."""
