@@ -76,15 +76,20 @@ def test_two_level_hides_a_load_behind_other_warps_and_warp_limiting_does_not():
 
 
 @pytest.mark.parametrize("policy", POLICIES)
-@pytest.mark.parametrize("flag", ["[flag]", "[%x]"])
-def test_no_policy_starves_the_warp_that_others_spin_for(policy, flag):
+@pytest.mark.parametrize(("flag", "in_flight"), [("[flag]", 64), ("[%x]", 64), ("[%x]", 1)])
+def test_no_policy_starves_the_warp_that_others_spin_for(policy, flag, in_flight):
     space, x = "shared" if flag == "[flag]" else "global", np.zeros(2, np.uint32)
-    body = f""".shared .u32 flag; setp.eq.u32 %p0, %t, 255; @%p0 st.volatile.{space}.u32 {flag}, 1;
+    body = f""".shared .u32 flag; setp.lt.u32 %p0, %t, 1023; @%p0 bra SPIN;
+        nanosleep.u32 900; ld.volatile.{space}.u32 %r0, {flag}; add.u32 %r0, %r0, 1; st.volatile.{space}.u32 {flag}, %r0;
         SPIN: ld.volatile.{space}.u32 %r0, {flag}; setp.eq.u32 %p0, %r0, 0; @%p0 bra SPIN;
         bar.sync 0; red.global.add.u32 [%x+4], 1;"""
-    config = ONE_SCHEDULER | {"scheduler.policy": policy, "scheduler.warp_limit": 1}
-    launch(body, {"x": x}, block=256, config=config)
-    assert x[1] == 256
+    config = ONE_SCHEDULER | {
+        "scheduler.policy": policy,
+        "scheduler.warp_limit": 1,
+        "l1.loads_in_flight": in_flight,
+    }
+    launch(body, {"x": x}, block=1024, config=config, max_cycles=200_000)
+    assert x[1] == 1024
 
 
 class YoungestFirst(ptxsim.SchedulingPolicy):

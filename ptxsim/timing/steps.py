@@ -45,7 +45,6 @@ class StepMaker:
             step.result_reason = stalls.SHORT_SCOREBOARD
         elif self._has_banks and step.is_plain and emitted.writes and pipe:
             step.bank = emitted.bank
-        step.polls = op.polls
         step.writes_global = isinstance(op, Store | Atomic)
         if op.ordering.leaves_sm:
             step.drains = op.ordering.releases or isinstance(op, Wait)

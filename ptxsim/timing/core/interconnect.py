@@ -12,6 +12,7 @@ from ptxsim.timing.core.l2 import L2
 from ptxsim.timing.core.lines import SECTOR_BYTES
 from ptxsim.timing.core.packets import Packet, StorePacket
 from ptxsim.timing.core.sightings import Tap
+from ptxsim.timing.core.stalls import LG_THROTTLE
 from ptxsim.timing.core.warp import Warp
 
 if TYPE_CHECKING:
@@ -28,11 +29,35 @@ class _Window:
     def __init__(self, size: i64) -> None:
         self._size = size
         self._ends = vec[i64]()  # a ring; until a reply's cycle is known, the soonest that it can be
+        self._line: deque[Warp] = deque()
+        self._waiting: i64 = 0  # its length, which compiled code is slow to ask for
         self.sent: i64 = 0
         self.unanswered: i64 = 0
 
-    def has_room_at(self) -> i64:
-        return 0 if self.sent < self._size else self._ends[self.sent % self._size]
+    def admits(self, warp: Warp, now: i64) -> bool:
+        """If not, the warp waits its turn, or those that spin could keep it out for ever."""
+        line = self._line
+        if self._waiting and line[0] is not warp:
+            self._join(warp)
+            warp.hold(LG_THROTTLE)
+            return False
+        room_at: i64 = 0 if self.sent < self._size else self._ends[self.sent % self._size]
+        if room_at > now:
+            if not self._waiting:
+                self._join(warp)
+            warp.delay(room_at, LG_THROTTLE)
+            warp.update_readiness()
+            return False
+        if self._waiting:
+            line.popleft()
+            self._waiting -= 1
+            if self._waiting:
+                line[0].release(now)
+        return True
+
+    def _join(self, warp: Warp) -> None:
+        self._line.append(warp)
+        self._waiting += 1
 
     def enter(self, soonest_end: i64) -> i64:
         ticket = self.sent
@@ -87,8 +112,8 @@ class Port:
         self._must_keep_order: bool = gpu.jitter.is_on or group_order is not None
         self._drains: list[_Drain] = []
 
-    def admits_at(self, is_write: bool) -> i64:
-        return self._writes.has_room_at() if is_write else self._loads.has_room_at()
+    def admits(self, warp: Warp, is_write: bool, now: i64) -> bool:
+        return (self._writes if is_write else self._loads).admits(warp, now)
 
     def send_load(self, packet: Packet, cycle: i64) -> None:
         self._send(packet, self._outward.unit, cycle)

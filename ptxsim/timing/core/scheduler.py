@@ -47,12 +47,14 @@ class Scheduler(Event):
         self._tally: vec[i64] = sm.gpu.tally
         self._calendar = sm.calendar
         self.sm = sm
+        self._arrivals = 0
         self._policy = policy
         self._is_greedy: bool = policy is None and not sm.jitter.is_on
         self._foresight: i64 = sm.gpu.least_notice if self._is_greedy else 0
 
     def adopt(self, warp: Warp) -> None:
         warp.scheduler, warp.position = self, len(self._warps)
+        warp.arrival, self._arrivals = self._arrivals, self._arrivals + 1
         self._warps = append(self._warps, warp)
         self._posts = append(self._posts, NEVER << _PIPE_BITS)
 
@@ -161,7 +163,6 @@ class Scheduler(Event):
         self._pipes[step.pipe] = start + step.interval
         self._slot_free_at = warp.free_since = now + step.slots
         warp.not_before, warp.reason = now + step.stall + late, step.stall_reason
-        warp.has_polled = step.polls
         return late
 
     def _account(self, warp: Warp, step: Step, now: i64) -> None:

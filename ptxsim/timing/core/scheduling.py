@@ -22,14 +22,10 @@ class SchedulingPolicy:
         raise NotImplementedError
 
 
-def _greedy(last: Warp | None, ready: list[Warp]) -> Warp | None:
-    return last if last in ready else ready[0] if ready else None
-
-
 def _after(last: Warp | None, warps: list[Warp]) -> Warp:
     if last is not None:
         for warp in warps:
-            if warp.age > last.age:
+            if warp.arrival > last.arrival:
                 return warp
     return warps[0]
 
@@ -52,40 +48,29 @@ class StrictRoundRobin(SchedulingPolicy):
         return turn if turn in ready else None
 
 
-class _FewAtOnce(SchedulingPolicy):
-    """Keeps the warps in a queue. One that polls goes to the back, or it might spin for ever."""
+class WarpLimiting(SchedulingPolicy):
+    """Greedy then oldest, among the few oldest warps that are not blocked."""
+
+    def pick(self, ready: list[Warp], warps: list[Warp]) -> Warp | None:
+        admitted = [warp for warp in warps if not warp.is_blocked][: self.limit]
+        ready = [warp for warp in admitted if warp in ready]
+        return self.last if self.last in ready else ready[0] if ready else None
+
+
+class TwoLevel(SchedulingPolicy):
+    """Round robin among a few active warps. One that waits for long, or spins, gives up its place."""
 
     def __init__(self, limit: int) -> None:
         super().__init__(limit)
-        self._queue: list[Warp] = []
-
-    def queue_of(self, warps: list[Warp]) -> list[Warp]:
-        queue = [warp for warp in self._queue if warp in warps and not self.steps_back(warp)]
-        self._queue = queue + [warp for warp in warps if warp not in queue]
-        return self._queue
-
-    def steps_back(self, warp: Warp) -> bool:
-        return warp is self.last and warp.has_polled
-
-
-class WarpLimiting(_FewAtOnce):
-    """Greedy then oldest, among the first few warps that are not blocked."""
+        self._active: set[int] = set()  # by arrival
 
     def pick(self, ready: list[Warp], warps: list[Warp]) -> Warp | None:
-        admitted = [warp for warp in self.queue_of(warps) if not warp.is_blocked][: self.limit]
-        return _greedy(self.last, [warp for warp in admitted if warp in ready])
-
-
-class TwoLevel(_FewAtOnce):
-    """Round robin among a few active warps. One that waits for long gives up its place."""
-
-    def pick(self, ready: list[Warp], warps: list[Warp]) -> Warp | None:
-        active = [warp for warp in self.queue_of(warps) if not _waits_long(warp)][: self.limit]
-        ready = [warp for warp in ready if warp in active]
+        able = [warp.arrival for warp in warps if not _waits_long(warp)]
+        self._active.intersection_update(able)
+        pending = [arrival for arrival in able if arrival not in self._active]
+        self._active.update(pending[: self.limit - len(self._active)])
+        ready = [warp for warp in ready if warp.arrival in self._active]
         return _after(self.last, ready) if ready else None
-
-    def steps_back(self, warp: Warp) -> bool:
-        return super().steps_back(warp) or _waits_long(warp)
 
 
 def _waits_long(warp: Warp) -> bool:

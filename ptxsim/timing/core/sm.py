@@ -103,11 +103,8 @@ class SM:
     def _launch(self, warp: Warp, step: Step, record: Record, now: i64) -> bool:
         """Start an instruction's effects, unless it has to wait."""
         effects, row, scheduler = record.effects[warp.index], record.row, warp.scheduler
-        if step.pipe == GLOBAL_PIPE:
-            admitted_at = self.l1.port.admits_at(step.writes_global)
-            if admitted_at > now:
-                scheduler.occupy(GLOBAL_PIPE, admitted_at)
-                return False
+        if step.pipe == GLOBAL_PIPE and not self.l1.port.admits(warp, step.writes_global, now):
+            return False
         if step.drains and self._must_drain(warp, step, effects, row):
             return False
         scheduler.dispatch(warp, step, now)

@@ -45,7 +45,6 @@ class Step:
 
     def __init__(self, op: object, pipe: i64, latency: i64, interval: i64) -> None:
         self.is_plain = True  # it has no effects, and takes a fixed time
-        self.polls = False
         self.drains = False  # waits first for all of the SM's accesses
         self.invalidates = False  # empties the L1 afterwards, and holds the warp until then
         self.writes_global = False

@@ -81,7 +81,6 @@ class Warp:
         self.flights: i64 = 0
         self.done_at: i64 = 0  # of the flights that have finished
         self.has_drained = False
-        self.has_polled = False
         self.may_wake_at_once = False
 
         # Computing ahead
@@ -99,14 +98,10 @@ class Warp:
         self.block = block
         self.number = number
         self.slot = slot
+        self.arrival = 0  # at its scheduler; the oldest has the lowest
         self.barrier: object = None  # the op that it waits at
         self.votes = 0
         self.copies: CopyQueue | None = None
-
-    @property
-    def age(self) -> tuple[int, int]:
-        """Older warps sort first."""
-        return self.block.number, self.number
 
     @property
     def is_blocked(self) -> bool:
@@ -201,6 +196,9 @@ class Warp:
         if record.next is None:
             self.last_record = None
         self.records -= 1
+        if record.segment.patience:  # it may be spinning, and must not keep younger warps from the pipes
+            self.scheduler.dismiss(self)
+            self.scheduler.adopt(self)
         self.offer()
         self.begin_segment()
 
