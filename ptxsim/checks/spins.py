@@ -68,7 +68,10 @@ class SpinWatch(Observer):
 
     def _watch(self, batch: Batch, block: Block) -> None:
         wave, slots, active = batch.wave, batch.slots, to_flags(batch.lanes)
-        self._have_run.setdefault(wave, np.zeros_like(wave.live))[slots] |= batch.lanes
+        if wave not in self._have_run:
+            self._forget_finished_waves()
+            self._have_run[wave] = np.zeros_like(wave.live)
+        self._have_run[wave][slots] |= batch.lanes
         reads_clock = any(isinstance(op, Probe) and op.polls for op in block.ops)
         for (owner, loop), turns in self._turns.items():
             if owner is wave and (reads_clock or block in loop.exits):
@@ -87,6 +90,10 @@ class SpinWatch(Observer):
         alike = (turns.alike[slots] + 1) * (turns.state[slots] == state)
         turns.alike[slots] = np.where(active, alike, turns.alike[slots])
         turns.state[slots] = np.where(active, state, turns.state[slots])
+
+    def _forget_finished_waves(self) -> None:
+        self._have_run = {wave: lanes for wave, lanes in self._have_run.items() if wave.live.any()}
+        self._turns = {key: turns for key, turns in self._turns.items() if key[0] in self._have_run}
 
     def _judge(self, engine: Engine) -> None:
         spinning = {key: to_masks(turns.alike >= _TURNS_ALIKE) for key, turns in self._turns.items()}

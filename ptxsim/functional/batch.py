@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ptxsim.functional.lanes import ALL_LANES, spread, to_flags, to_masks
+from ptxsim.functional.lanes import ALL_LANES, all_of, blend, spread, to_flags, to_masks
 from ptxsim.ptx.types import Array
 
 if TYPE_CHECKING:
     from ptxsim.functional.blocks import Block
+    from ptxsim.functional.locator import Located
     from ptxsim.functional.wave import Wave
 
 Move = tuple["Block", Array]  # where lanes go next, and their masks by row
+_ALL_OF_A_WARP = ALL_LANES.to_bytes(4)
 
 
 class Batch:
@@ -29,40 +31,48 @@ class Batch:
         self.size = len(slots)
         self.moves: list[Move] = []
         masks = lanes.tobytes()
-        self.active = None if masks.count(0xFF) == len(masks) else to_flags(lanes)
+        self.active = None if masks == _ALL_OF_A_WARP * self.size else to_flags(lanes)
         self.is_converged = self.active is None or masks == wave.live.take(slots).tobytes()
+        self.located: dict[int, Located] = {}  # by address register
+        self.values: dict[int, Array] = {}  # by register, each seen as the type that last used it
         self._selection = None if self.size == wave.size else slots
-        self._values: dict[int, Array] = {}
         self._changed: set[int] = set()
 
     def get(self, register: int) -> Array:
-        value = self._values.get(register)
+        """A register's bits."""
+        registers, value = self.wave.registers, self.values.get(register)
         if value is None:
-            value = self._values[register] = self.wave.registers.read(register, self._selection)
+            value = self.values[register] = registers.read(register, self._selection)
+        elif value.dtype is not registers.dtypes[register]:
+            value = value.view(registers.dtypes[register])
         return value
 
     def set(self, register: int, value: Array, only: Array | None = None) -> None:
+        """`value` may be of any type that has the register's size."""
         if only is not None:
-            value = np.where(only, value, self.get(register))
-        self._values[register] = value
+            old = self.get(register)
+            value = blend(only, value.view(old.dtype), old)
+        self.values[register] = value
         self._changed.add(register)
 
     def forget(self, registers: tuple[int, ...]) -> None:
         """Drop dead values, so that they are never written back and their memory stays in cache."""
         for register in registers:
-            self._values.pop(register, None)
+            self.values.pop(register, None)
+            self.located.pop(register, None)
             self._changed.discard(register)
 
     def write_back(self) -> None:
         only = None if self.is_converged else self.active
         for register in self._changed:
-            self.wave.registers.write(register, self._selection, self._values[register], only)
+            self.wave.registers.write(register, self._selection, self.get(register), only)
         self._changed.clear()
-        self._values.clear()
+        self.values.clear()
+        self.located.clear()
 
     def narrowed(self, flags: Array | None) -> Array | None:
         """The active lanes among `flags`, as [warps, 32]. None means every lane."""
-        if flags is None or flags.all():
+        if flags is None or all_of(flags):
             return self.active
         return spread(flags, self.size) if self.active is None else self.active & flags
 

@@ -12,11 +12,11 @@ from ptxsim.functional.atomics import AtomicRule
 from ptxsim.functional.barriers import MBARRIER_BYTES
 from ptxsim.functional.batch import Batch
 from ptxsim.functional.lanes import LANE, spread, to_flags
+from ptxsim.functional.locator import Locator
 from ptxsim.functional.memory_ops import MemoryOp
 from ptxsim.functional.operands import Source, raw_dtype
 from ptxsim.functional.ops import Op, Origin
 from ptxsim.functional.phases import in_shared_memory
-from ptxsim.functional.spaces import Locator
 from ptxsim.functional.tensor_maps import CHUNK, MAP_ALIGNMENT, MAP_BYTES, Tiling, tiling_of
 from ptxsim.functional.transfers import Issuer, Span, Transfer
 from ptxsim.functional.wave import Wave

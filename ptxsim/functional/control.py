@@ -52,7 +52,7 @@ class Terminator(Op):
         taken = lanes if only is None else lanes & to_masks(only)
         if taken is lanes or taken.tobytes() == lanes.tobytes():
             batch.moves = self.transfer(batch, lanes)
-        elif taken.any():
+        elif np.count_nonzero(taken):
             batch.moves = [*self.transfer(batch, taken), (self.next, lanes ^ taken)]
         else:
             batch.moves = [(self.next, lanes)]

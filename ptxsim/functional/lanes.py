@@ -12,6 +12,7 @@ WARP_SIZE = 32
 ALL_LANES = 0xFFFFFFFF
 LANE = np.arange(WARP_SIZE, dtype=np.uint32)
 LANE_BIT = np.uint32(1) << LANE
+_LANES_WORTH_BLENDING = 512
 
 
 def spread(value: Array, warps: int) -> Array:
@@ -21,6 +22,24 @@ def spread(value: Array, warps: int) -> Array:
     full = np.empty((warps, WARP_SIZE), value.dtype)
     full[...] = value
     return full
+
+
+def any_of(flags: Array) -> bool:
+    """The same as `flags.any()` for bools or unsigned numbers, in half the time if they are few."""
+    return bool(flags.item(flags.argmax()))
+
+
+def all_of(flags: Array) -> bool:
+    return bool(flags.item(flags.argmin()))
+
+
+def blend(flags: Array, chosen: Array, otherwise: Array) -> Array:
+    """np.where for bits of one type, without the host's branches, which lanes make hard to predict."""
+    if flags.size < _LANES_WORTH_BLENDING:
+        return np.where(flags, chosen, otherwise)
+    blended: Array = (chosen ^ otherwise) * flags
+    blended ^= otherwise
+    return blended
 
 
 def to_flags(masks: Array) -> Array:
@@ -42,6 +61,6 @@ def lowest_lane(masks: Array) -> Array:
 def of_first_lane(value: Array, masks: Array) -> Array:
     """One number for each warp: what its first lane in `masks` holds."""
     if value.shape[-1] == 1:
-        return np.broadcast_to(value.ravel(), masks.shape)
+        return value.repeat(len(masks)) if value.size == 1 else value.ravel()
     chosen: Array = spread(value, len(masks))[np.arange(len(masks)), lowest_lane(masks)]
     return chosen

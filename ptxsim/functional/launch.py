@@ -12,8 +12,10 @@ from ptxsim.results import Finding
 
 if TYPE_CHECKING:
     from ptxsim.functional.engine import Observer
+    from ptxsim.functional.locator import Locator
     from ptxsim.functional.ops import Op
     from ptxsim.functional.program import Program
+    from ptxsim.functional.reach import Reach
 
 Shape = tuple[int, int, int]
 RANK_SHIFT = 24  # a shared address holds the rank of its block in the cluster from this bit up
@@ -27,7 +29,9 @@ class Fault(Exception):
 
 
 def coordinates(index: Any, shape: Shape) -> tuple[Any, Any, Any]:
-    return index % shape[0], index // shape[0] % shape[1], index // (shape[0] * shape[1])
+    rest, x = divmod(index, shape[0])
+    z, y = divmod(rest, shape[1])
+    return x, y, z
 
 
 def position_text(position: Shape, shape: Shape) -> str:
@@ -53,6 +57,7 @@ class Launch:
     printed: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        self.fixed_places: dict[Locator, Reach | None] = {}
         self.blocks = prod(self.grid)
         self.blocks_per_cluster = prod(self.cluster)
         x, y, z = (blocks // size for blocks, size in zip(self.grid, self.cluster, strict=True))

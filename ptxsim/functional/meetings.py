@@ -15,7 +15,7 @@ import numpy as np
 from ptxsim.functional.barriers import BARRIER_COUNT
 from ptxsim.functional.batch import Batch, Move
 from ptxsim.functional.control import Terminator
-from ptxsim.functional.lanes import ALL_LANES, WARP_SIZE, of_first_lane, spread, to_flags, to_masks
+from ptxsim.functional.lanes import ALL_LANES, WARP_SIZE, any_of, of_first_lane, spread, to_flags, to_masks
 from ptxsim.functional.operands import Constant, Sink, Source, Target
 from ptxsim.functional.ops import Origin
 from ptxsim.functional.port import Arrivals
@@ -58,7 +58,7 @@ class Meeting(Terminator):
             present = np.where(absent == 0, lanes, 0) if absent.any() else lanes
 
         moves: list[Move] = []
-        if len(rows := np.flatnonzero(present)):
+        if len(rows := present.nonzero()[0]):
             group = members & present[:, None]
             result = self.conclude(batch, rows, group, operands)
             for observer in batch.wave.launch.observers:
@@ -96,8 +96,8 @@ class BlockBarrier(Meeting):
     def conclude(self, batch: Batch, rows: Array, group: Array, operands: list[Array]) -> None:
         lanes = group[:, 0]
         names, threads = (of_first_lane(operand, lanes) for operand in operands[:2])
-        wrong = ((names >= BARRIER_COUNT) | (threads % WARP_SIZE != 0)) & (lanes != 0)
-        if wrong.any():
+        wrong = ((names >= BARRIER_COUNT) | (threads & WARP_SIZE - 1 != 0)) & (lanes != 0)
+        if any_of(wrong):
             row = int(wrong.argmax())
             problem = (
                 f"names barrier {names[row]} with a count of {threads[row]} threads; there are "
@@ -108,7 +108,7 @@ class BlockBarrier(Meeting):
         if len(operands) == 3:
             voters = np.bitwise_count(lanes).astype(np.int64)
             votes = (np.bitwise_count(lanes & to_masks(operands[2])) + (voters << 32))[rows]
-        arrivals = Arrivals(self, rows, names[rows], threads[rows] // WARP_SIZE, votes, self.waits)
+        arrivals = Arrivals(self, rows, names.take(rows), threads.take(rows) // WARP_SIZE, votes, self.waits)
         batch.wave.port.arrive(batch, arrivals)
         for observer in batch.wave.launch.observers:
             observer.on_arrivals(batch, arrivals)

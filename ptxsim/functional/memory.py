@@ -32,27 +32,34 @@ class Buffer:
         self.data = data
         self.dtype = dtype  # how messages count and show its elements
         self.base = base
+        self.first_address = np.array(base, np.uint64)  # NumPy is slower with an int
         self.size = len(data)
         self.is_constant = False  # read through the constant cache
         self.is_written_in_place = False  # with no copy, and so no way back
         self._original: Array | None = None
+        self._views: dict[DType, Array] = {}
 
     @property
     def is_read_only(self) -> bool:
         return self.is_constant or not self.data.flags.writeable
 
     def words(self, dtype: DType) -> Array:
-        return self.data[: self.size - self.size % dtype.itemsize].view(dtype)
+        view = self._views.get(dtype)
+        if view is None:
+            view = self._views[dtype] = self.data[: self.size - self.size % dtype.itemsize].view(dtype)
+        return view
 
     def begin_writing(self) -> None:
         if self._original is None and not self.is_written_in_place:
             self._original, self.data = self.data, self.data.copy()
+            self._views.clear()
 
     def end_writing(self, keep: bool) -> None:
         if self._original is not None:
             if keep:
                 self._original[:] = self.data
             self.data, self._original = self._original, None
+            self._views.clear()
 
     def element_at(self, offset: int) -> int:
         return offset // self.dtype.itemsize

@@ -1,7 +1,6 @@
 """Ops that reach beyond the warp's registers, through the port that the running mode supplies."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +8,10 @@ import numpy as np
 from ptxsim.functional.atomics import AtomicRule
 from ptxsim.functional.batch import Batch
 from ptxsim.functional.lanes import WARP_SIZE, spread
-from ptxsim.functional.operands import Source, Target
+from ptxsim.functional.locator import Locator
+from ptxsim.functional.operands import Constant, Source, Target
 from ptxsim.functional.ops import WEAK, Op, Ordering, Origin
-from ptxsim.functional.spaces import Access, Locator
+from ptxsim.functional.spaces import Access
 from ptxsim.ptx.types import Array
 
 Unpack = Callable[[Array], Any]  # from the bytes that each lane got to the destination's value
@@ -51,9 +51,15 @@ class MemoryOp(Op):
         self.ordering = ordering
         self.data = data
         self._locator = Locator(self, space, size, self.verb)
+        self._base, self._displacement = address.as_sum()
+        self._is_fixed = space in ("param", "const") and isinstance(address, Constant)
 
     def locate(self, batch: Batch, only: Array | None) -> list[Access]:
-        return self._locator.locate(batch, self.address.read(batch), batch.narrowed(only))
+        active = batch.narrowed(only)
+        if self._base.registers:
+            return self._locator.locate_sum(batch, self._base, self._displacement, active)
+        locate = self._locator.locate_fixed if self._is_fixed else self._locator.locate
+        return locate(batch, self.address.read(batch), active)
 
     def announce(self, batch: Batch, access: Access, words: Array | None = None) -> None:
         if access.is_remote:
@@ -163,7 +169,7 @@ class AsyncCopy(MemoryOp):
             is_short = active & (length > 0) & (length < self.size)
             bytewise = Locator(self, "global", 1, self.verb)
             for byte in range(self.size if is_short.any() else 0):
-                part = replace(whole, offsets=whole.offsets + byte, size=1)
+                part = whole.byte(byte)
                 self._copy(batch, bytewise, source + byte, part, is_short & (byte < length))
                 self._copy(batch, None, source, part, is_short & (byte >= length))
 
@@ -171,7 +177,7 @@ class AsyncCopy(MemoryOp):
         if chosen.any():
             active = batch.narrowed(chosen)
             for access in locator.locate(batch, source, active) if locator else [None]:
-                destination = replace(to, active=access.active if access else active)
+                destination = to.in_lanes(access.active if access else active)
                 batch.wave.port.copy(batch, self, access, destination)
                 for side in filter(None, (access, destination)):
                     self.announce(batch, side)

@@ -27,7 +27,11 @@ def join(parts: Array) -> Array:
 
 
 def stack(values: Sequence[Array]) -> Array:
-    return np.stack(np.broadcast_arrays(*values), axis=-1)
+    shape = np.broadcast_shapes(*{value.shape for value in values})
+    stacked = np.empty((*shape, len(values)), values[0].dtype)
+    for index, value in enumerate(values):
+        stacked[..., index] = value
+    return stacked
 
 
 def pack(values: Sequence[Array]) -> Array:
@@ -49,6 +53,10 @@ class Source(ABC):
     @abstractmethod
     def read(self, batch: Batch) -> Any: ...
 
+    def as_sum(self) -> tuple["Source", int]:
+        """An address as a base and a signed constant."""
+        return self, 0
+
 
 class Target(ABC):
     registers: tuple[int, ...] = ()
@@ -61,10 +69,10 @@ class Constant(Source):
     def __init__(self, bits: int, type_: Type) -> None:
         self.bits = bits
         value = np.frombuffer(bits.to_bytes(max(type_.size, 1), "little"), type_.dtype)
-        self._value = value[None] if type_.count > 1 else value
+        self.value = value[None] if type_.count > 1 else value
 
     def read(self, batch: Batch) -> Array:
-        return self._value
+        return self.value
 
 
 class Register(Source, Target):
@@ -78,14 +86,18 @@ class Register(Source, Target):
         self._raw = type_.raw.dtype
         self._is_packed = type_.count > 1
         self._is_signed = type_.is_signed and not self._is_packed
+        self._is_plain = held is self._raw and not self._is_packed
 
     def read(self, batch: Batch) -> Array:
-        value = batch.get(self._index)
-        if self._held is not self._raw:
-            value = value.astype(self._raw)
-        if self._is_packed:
-            return split(value, self._dtype)
-        return value if self._dtype is self._raw else value.view(self._dtype)
+        if self._is_plain:
+            value = batch.values.get(self._index)
+            if value is None:
+                value = batch.get(self._index)
+            if value.dtype is not self._dtype:
+                value = batch.values[self._index] = value.view(self._dtype)
+            return value
+        value = batch.get(self._index).astype(self._raw, copy=False)
+        return split(value, self._dtype) if self._is_packed else value.view(self._dtype)
 
     def write(self, batch: Batch, value: Array, only: Array | None) -> None:
         if value.dtype is not self._dtype:
@@ -94,8 +106,6 @@ class Register(Source, Target):
             value = join(value)
         if self._held is not self._raw:
             value = (value if self._is_signed else value.view(self._raw)).astype(self._held)
-        elif self._dtype is not self._raw:
-            value = value.view(self._raw)
         batch.set(self._index, value, only)
 
 
@@ -151,6 +161,12 @@ class Derived(Source):
 
     def read(self, batch: Batch) -> Any:
         return self._function(*[source.read(batch) for source in self._inputs])
+
+    def as_sum(self) -> tuple[Source, int]:
+        match self._inputs:
+            case base, Constant(value=term) if self._function is np.add and term.itemsize >= 4:
+                return base, term.view(f"i{term.itemsize}").item()
+        return self, 0
 
 
 class FrameAddress(Source):

@@ -47,7 +47,7 @@ class Port(ABC):
     def store(self, batch: Batch, op: Store, access: Access, words: Array) -> None:
         if access.space == "global":
             access.buffer.begin_writing()
-        access.words()[access.of_active_lanes(access.indices(), batch.size)] = words
+        access.write(words, batch.size)
 
     def atomic(self, batch: Batch, op: Atomic, access: Access, operands: list[Array]) -> Array | None:
         if access.space == "global":
@@ -57,11 +57,8 @@ class Port(ABC):
 
     def copy(self, batch: Batch, op: AsyncCopy, source: Access | None, destination: Access) -> None:
         """With no source, write zeros."""
-        indices = destination.of_active_lanes(destination.indices(), batch.size)
-        words = destination.words()
-        words[indices] = (
-            source.of_active_lanes(source.read(), batch.size) if source else np.zeros(1, words.dtype)
-        )
+        words = source.read() if source else np.zeros(1, destination.words().dtype)
+        destination.write(destination.of_active_lanes(words, batch.size), batch.size)
 
     def peek(self, buffer: Buffer, offset: int, size: int) -> bytes:
         """The current bytes of a buffer, as the host would see them."""

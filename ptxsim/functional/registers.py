@@ -2,21 +2,23 @@
 
 import numpy as np
 
-from ptxsim.functional.lanes import WARP_SIZE
+from ptxsim.functional.lanes import WARP_SIZE, blend
 from ptxsim.ptx.types import Array, DType
 
 _UNWRITTEN = {np.dtype(code): np.zeros(1, code) for code in ("?", "u1", "u2", "u4", "u8")}
+_ROWS = {1 << bits: np.dtype((np.void, 1 << bits)) for bits in range(9)}  # by their bytes
 
 
 class RegisterFile:
     """Holds each register in the smallest shape that fits, and copies arrays only on write.
 
-    `slots` picks warps; None means all of them, in order.
+    `slots` picks warps, and ascends; None means all of them, in order.
     """
 
     def __init__(self, dtypes: list[DType], warps: int) -> None:
+        self.dtypes = dtypes
         self._warps = warps
-        self._values = [_UNWRITTEN[dtype] for dtype in dtypes]
+        self._values: list[Array] = [_UNWRITTEN[dtype] for dtype in dtypes]
         self._unshared: set[int] = set()
 
     def read(self, register: int, slots: Array | None) -> Array:
@@ -26,7 +28,7 @@ class RegisterFile:
         if slots is None:
             self._unshared.discard(register)
             return value
-        return value.take(slots, axis=0)
+        return value.take(slots, 0)
 
     def write(self, register: int, slots: Array | None, value: Array, only: Array | None) -> None:
         """Set a register in the lanes that `only` flags, or in all of them."""
@@ -39,13 +41,27 @@ class RegisterFile:
             if current.tobytes() == value.tobytes():
                 return
         if only is not None:
-            value = np.where(only, value, self.read(register, slots))
+            value = blend(only, value, self.read(register, slots))
         if slots is None:
             self._values[register] = value
             self._unshared.discard(register)
             return
         if register not in self._unshared or value.shape[-1] > current.shape[-1]:
             width = WARP_SIZE if WARP_SIZE in (value.shape[-1], current.shape[-1]) else 1
-            self._values[register] = np.broadcast_to(current, (self._warps, width)).copy()
+            whole: Array = np.empty((self._warps, width), current.dtype)
+            whole[...] = current
+            self._values[register] = current = whole
             self._unshared.add(register)
-        self._values[register][slots] = value
+        _set_rows(current, slots, value)
+
+
+def _set_rows(whole: Array, slots: Array, rows: Array) -> None:
+    """Indexing by an array is slow, so this avoids it where it can."""
+    first, last = slots.item(0), slots.item(-1)
+    if last - first + 1 == len(slots):
+        whole[first : last + 1] = rows
+    elif rows.shape == (len(slots), whole.shape[1]) and rows.flags.c_contiguous:
+        row = _ROWS[whole.strides[0]]
+        whole.view(row).put(slots, rows.view(row))
+    else:
+        whole[slots] = rows

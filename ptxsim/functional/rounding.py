@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ptxsim.functional.lanes import any_of
+from ptxsim.functional.operands import raw_dtype
 from ptxsim.ptx.types import F16, F32, Array, DType, Type
 
 TO_INTEGER: dict[str, Callable[[Array], Array]] = {
@@ -23,7 +25,7 @@ def limits(dtype: DType) -> Any:
 
 
 def bits_of(value: Array) -> Array:
-    return value.view(f"u{value.itemsize}")
+    return value.view(raw_dtype(value.itemsize))
 
 
 def flushed(value: Array) -> Array:
@@ -39,7 +41,7 @@ def may_hide_underflow(result: Array) -> bool:
 def canonical(value: Array) -> Array:
     """Each NaN as the one that the GPU makes in formats of up to 32 bits: all ones but the sign."""
     is_nan = np.isnan(value)
-    if not is_nan.any():
+    if not any_of(is_nan):
         return value
     return np.where(is_nan, (1 << 8 * value.itemsize - 1) - 1, bits_of(value)).view(value.dtype)
 

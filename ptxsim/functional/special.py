@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache, cached_property, lru_cache
+from math import prod
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ptxsim.functional.lanes import LANE, LANE_BIT, WARP_SIZE
-from ptxsim.functional.launch import RANK_SHIFT, Launch, coordinates
+from ptxsim.functional.lanes import LANE, LANE_BIT, WARP_SIZE, to_masks
+from ptxsim.functional.launch import RANK_SHIFT, Launch, Shape, coordinates
 from ptxsim.functional.stack import aligned
 from ptxsim.ptx.symbols import statements_in
 from ptxsim.ptx.syntax import BadStatement, Instruction, Module, Variable
@@ -38,27 +40,51 @@ def reaches_cluster(module: Module) -> bool:
     return _REACHES_CLUSTER[module]
 
 
+def _threads(count: int) -> Array:
+    return np.arange(aligned(count, WARP_SIZE), dtype=np.uint32).reshape(-1, WARP_SIZE)
+
+
+@cache
+def _warp_masks(threads: int) -> Array:
+    return to_masks(_threads(threads) < threads)
+
+
+@lru_cache
+def _thread_index(block: Shape, axis: int) -> Array:
+    """In one block, and in the smallest shape that fits."""
+    index: Array = coordinates(_threads(prod(block)), block)[axis]
+    if (index == index[:, :1]).all():
+        index = index[:, :1]
+    return index[0] if (index == index[0]).all() else index
+
+
 class Newcomers:
     """Blocks that are about to start."""
 
     def __init__(self, launch: Launch, blocks: Array) -> None:
         self.launch = launch
         self._blocks = blocks
-        self.threads = np.arange(launch.warps_per_block * WARP_SIZE, dtype=np.uint32).reshape(-1, WARP_SIZE)
 
     def thread_index(self, axis: int) -> Array:
-        index: Array = coordinates(self.threads, self.launch.block)[axis]
-        if (index == index[:, :1]).all():
-            index = index[:, :1]
-        return index[0] if (index == index[0]).all() else np.tile(index, (len(self._blocks), 1))
+        index = _thread_index(self.launch.block, axis)
+        return index if index.ndim == 1 else self._in_each_block(index)
+
+    def lanes(self) -> Array:
+        """The mask of each warp's threads."""
+        return self._in_each_block(_warp_masks(self.launch.threads_per_block))
+
+    def _in_each_block(self, by_warp: Array) -> Array:
+        return by_warp[None].repeat(len(self._blocks), 0).reshape(-1, *by_warp.shape[1:])
+
+    @cached_property
+    def _positions(self) -> tuple[Array, Array, Array]:
+        return self.launch.position_of(self._blocks)
 
     def _by_warp(self, by_block: Array) -> Array:
-        return by_block.repeat(len(self.threads))[:, None]
+        return by_block.repeat(self.launch.warps_per_block)[:, None]
 
     def block_index(self, axis: int) -> Any:
-        return (
-            0 if self.launch.grid[axis] == 1 else self._by_warp(self.launch.position_of(self._blocks)[axis])
-        )
+        return 0 if self.launch.grid[axis] == 1 else self._by_warp(self._positions[axis])
 
     def rank(self) -> Any:
         size = self.launch.blocks_per_cluster
@@ -167,4 +193,4 @@ def check_use(name: str, opcode: str, type_: Type, machine: Machine) -> None:
 
 
 def fixed_value(name: str, newcomers: Newcomers) -> Array:
-    return np.atleast_1d(FIXED[name](newcomers))
+    return np.array(FIXED[name](newcomers), copy=None, ndmin=1)

@@ -57,7 +57,8 @@ class Stack:
         return self.top.take(slots, axis=0) if self._has_moved else self._kernel_frame
 
     def reset(self, slots: Array) -> None:
-        self.bytes[slots] = 0
+        if self.stride:
+            self.bytes[slots] = 0
         if self._has_moved:
             self.frame[slots] = self.depth[slots] = 0
             self.top[slots] = self._kernel_frame

@@ -10,6 +10,7 @@ from ptxsim.functional.batch import Batch
 from ptxsim.functional.blocks import Block
 from ptxsim.functional.bulk import CopyUnit
 from ptxsim.functional.engine import AT_BARRIER, Deadlock, Engine, Position, parked_positions
+from ptxsim.functional.lanes import all_of, any_of
 from ptxsim.functional.launch import Launch
 from ptxsim.functional.memory_ops import Probe, Wait
 from ptxsim.functional.ops import Op
@@ -37,9 +38,11 @@ class FunctionalEngine(Engine):
             self._admit_wave()
             if not any(run.ready for run in self._runs):
                 raise Deadlock
-            for run in self._runs:
+            for run in self._runs.copy():
                 run.take_turn()
-            self._runs = [run for run in self._runs if run.unfinished]
+                if not run.unfinished:
+                    self._runs.remove(run)
+                    del run.wave  # it refers back to its run, and nothing collects cycles during a launch
 
     def _admit_wave(self) -> None:
         launch = self.launch
@@ -114,10 +117,10 @@ class _WaveRun(Port):
         while self.ready:
             rank = min(self.ready)
             lanes = self.ready.pop(rank)
-            slots = np.flatnonzero(lanes)
-            self._follow(Batch(self.wave, slots, lanes[slots]), self._launch.program.blocks[rank])
+            slots = lanes.nonzero()[0]
+            self._follow(Batch(self.wave, slots, lanes.take(slots)), self._launch.program.blocks[rank])
         self.ready, self._yielded = self._yielded, {}
-        unfinished = np.count_nonzero(self._running_warps())
+        unfinished = np.count_nonzero(self._running_warps()) if any_of(self.wave.live) else 0
         self._engine.blocks_finished += self.unfinished - int(unfinished)
         self.unfinished = int(unfinished)
 
@@ -157,9 +160,11 @@ class _WaveRun(Port):
         return turns >= block.patience
 
     def _add(self, places: Places, rank: int, slots: Array, lanes: Array) -> None:
-        if rank not in places:
-            places[rank] = np.zeros(self.wave.size, np.uint32)
-        places[rank][slots] |= lanes
+        if rank in places:
+            places[rank][slots] |= lanes
+        else:
+            places[rank] = waiting = np.zeros(self.wave.size, np.uint32)
+            waiting[slots] = lanes
 
     def _running_warps(self) -> Array:
         """For each berth, the number of its warps that have not exited."""
@@ -168,8 +173,8 @@ class _WaveRun(Port):
         return counts
 
     def arrive(self, batch: Batch, arrivals: Arrivals) -> None:
-        is_plain = arrivals.votes is None and not (self._barriers or arrivals.warps_expected.any())
-        is_plain = is_plain and arrivals.barriers.min() == arrivals.barriers.max()
+        is_plain = arrivals.votes is None and not (self._barriers or any_of(arrivals.warps_expected))
+        is_plain = is_plain and all_of(arrivals.barriers == arrivals.barriers[0])
         if is_plain and len(arrivals.rows) == np.count_nonzero(self.wave.live):
             return
         self._notice_exits()

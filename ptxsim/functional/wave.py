@@ -7,7 +7,7 @@ from zlib import crc32
 
 import numpy as np
 
-from ptxsim.functional.lanes import WARP_SIZE, to_masks
+from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.launch import Fault, Launch
 from ptxsim.functional.meetings import Rendezvous
 from ptxsim.functional.memory import BYTE, Buffer
@@ -41,18 +41,20 @@ class Wave:
         self.shared_stride = stride = aligned(launch.shared_size, 128)
         self.shared_bytes = bytearray(berths * stride)
         self.shared = Buffer("shared memory", np.frombuffer(self.shared_bytes, BYTE))
-        self.shared_origin = np.arange(self.size) // launch.warps_per_block * stride
+        self.shared_origin = (np.arange(berths) * stride).repeat(launch.warps_per_block)
         self._shared_by_berth = self.shared.data.reshape(berths, stride)
+        self._slots_by_berth = np.arange(self.size).reshape(berths, -1)
 
     def start(self, berths: Array, first_block: int) -> Array:
         """Put consecutive blocks in `berths`, which ascend, and return the slots of their warps."""
-        launch, per_block = self.launch, self.launch.warps_per_block
-        slots: Array = (berths[:, None] * per_block + np.arange(per_block)).ravel()
+        launch = self.launch
+        slots = self._slots_by_berth.take(berths, 0).ravel()
         self.block_in[berths] = blocks = first_block + np.arange(len(berths))
-        self._shared_by_berth[berths] = 0
+        if self.shared_stride:
+            self._shared_by_berth[berths] = 0
         self.stack.reset(slots)
         newcomers = Newcomers(launch, blocks)
-        self.live[slots] = np.tile(to_masks(newcomers.threads < launch.threads_per_block), len(berths))
+        self.live[slots] = newcomers.lanes()
         selection = None if len(slots) == self.size else slots
         for name, register in launch.program.specials.items():
             value = fixed_value(name, newcomers).astype(launch.program.registers[register], copy=False)

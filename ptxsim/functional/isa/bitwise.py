@@ -34,7 +34,8 @@ _PERMUTATIONS = {
 
 
 def _count(count: Array, like: Array) -> Array:
-    return np.minimum(count, 64).astype(like.dtype)
+    """NumPy shifts everything out if a count is too large, as the GPU does, so it need only fit the type."""
+    return count if count.dtype is like.dtype else np.minimum(count, 64).astype(like.dtype)
 
 
 def _low_bits(count: Array, like: Array) -> Array:

@@ -8,7 +8,8 @@ import numpy as np
 from ptxsim.functional.forms import Form, Function, instruction
 from ptxsim.functional.isa.bitwise import BITS
 from ptxsim.functional.isa.integer import INTEGERS
-from ptxsim.functional.rounding import flushed
+from ptxsim.functional.lanes import blend
+from ptxsim.functional.rounding import bits_of, flushed
 from ptxsim.ptx.types import Array
 
 Test = Callable[[Array, Array], Array]
@@ -104,7 +105,7 @@ def set_(form: Form, a: Array, b: Array, c: Array | None = None) -> Array:
 
 @instruction("selp.type d, a, b, c:pred", type=_SCALARS)
 def selp(form: Form, a: Array, b: Array, c: Array) -> Array:
-    return np.where(c, a, b)
+    return blend(c, bits_of(a), bits_of(b)).view(a.dtype)
 
 
 @instruction("slct.type.ctype d, a, b, c:ctype", type=_SCALARS, ctype="s32")

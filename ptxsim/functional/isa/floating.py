@@ -23,16 +23,18 @@ ROUNDINGS = "rn rz rm rp"
 HALVES = "f16 f16x2"
 BRAINS = "bf16 bf16x2"
 _ONE = np.ones(1)
+_KEPT_OF_LOW_WORD = np.array(3, np.int32)  # bits of an f64 that an f32 has room for
+_HALF_WAY = -1 << 31
 
 
 def finished(form: Form, result: Array) -> Array:
     """Apply .ftz, .sat and .relu, and give NaNs the GPU's bits."""
-    zero = np.zeros(1, result.dtype)
     if form.ftz:
         result = flushed(result)
-    if form.sat:
-        return np.where(result > zero, np.minimum(result, np.ones_like(zero)), zero)
-    if form.relu:
+    if form.sat or form.relu:
+        zero = np.zeros(1, result.dtype)
+        if form.sat:
+            return np.where(result > zero, np.minimum(result, np.ones_like(zero)), zero)
         result = np.where(result <= zero, zero, result)
     return result if result.itemsize == 8 else canonical(result)
 
@@ -81,6 +83,24 @@ def _exact_fma(form: Form, a: Array, b: Array, c: Array) -> Array:
     )
 
 
+def _single_fma(form: Form, a: Array, b: Array, c: Array) -> Array:
+    """Through f64. Rounding twice is harmless, unless the first lands on a tie or the second underflows."""
+    total = _wide(a) * _wide(b) + _wide(c)
+    try:
+        with np.errstate(under="raise"):
+            result = total.astype(np.float32)
+    except FloatingPointError:
+        return _exact_fma(form, a, b, c)
+    if form.ftz and may_hide_underflow(result):
+        return _exact_fma(form, a, b, c)
+    dropped = total.view(np.int64).astype(np.int32)
+    dropped <<= _KEPT_OF_LOW_WORD
+    if dropped.item(dropped.argmin()) == _HALF_WAY:
+        ties = np.flatnonzero(dropped == _HALF_WAY)
+        result.put(ties, _exact_fma(form, *(x.ravel().take(ties) for x in np.broadcast_arrays(a, b, c))))
+    return result
+
+
 def _with_nans(result: Array, *inputs: Array) -> Array:
     return doubles.with_nans(result, *inputs) if result.itemsize == 8 else result
 
@@ -112,12 +132,7 @@ def mul(form: Form, a: Array, b: Array) -> Array:
 @floating
 def fma(form: Form, a: Array, b: Array, c: Array) -> Array:
     if form.type is F32 and _is_nearest(form):
-        # Rounding twice is harmless, unless the first lands on a tie or the result is subnormal.
-        total = np.multiply(a, b, dtype=np.float64) + c
-        result = total.astype(np.float32)
-        lands_on_tie = (total.view(np.uint64).astype(np.uint32) << 3 == 1 << 31).any()
-        if not lands_on_tie and ((result.view(np.uint32) << 1) - 1).min() >= 1 << 24:
-            return result
+        return _single_fma(form, a, b, c)
     return _with_nans(_exact_fma(form, a, b, c), b, c, a)
 
 

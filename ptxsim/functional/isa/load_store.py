@@ -5,8 +5,9 @@ from typing import Any
 from ptxsim.functional.forms import Form, lowering
 from ptxsim.functional.isa.movement import SHARED
 from ptxsim.functional.memory_ops import Load, Store, Unpack
-from ptxsim.functional.operands import Constant, Derived, Sink, Source, Sources, Target, pack, unpack
+from ptxsim.functional.operands import Constant, Derived, Sink, Source, Target, pack, unpack
 from ptxsim.functional.ops import WEAK, Compute, Op, Ordering, Origin
+from ptxsim.functional.rounding import bits_of
 from ptxsim.functional.site import Site
 from ptxsim.ptx.constants import integer
 from ptxsim.ptx.syntax import BadStatement, Operand, Vector
@@ -61,7 +62,7 @@ def data_source(site: Site, operand: Operand) -> Source:
     type_ = _moved_type(site.form)
     if site.form.vector or isinstance(operand, Vector):
         return Derived(pack, site.sources(operand, type_, vector_length(site.form)))
-    return Derived(pack, Sources([site.source(operand, type_)]))
+    return Derived(bits_of, site.source(operand, type_))
 
 
 def data_target(site: Site, operand: Operand) -> tuple[Target, Unpack]:
