@@ -14,7 +14,7 @@ from ptxsim.ptx.types import Array, DType
 _NO_EXPONENT = -4096  # of a zero, which has no say in the alignment
 _PRODUCTS_AT_ONCE = 1 << 16  # so that they stay in the host's cache
 _WIDE_RESULT = 1024  # elements, from which a product is worth doing by itself
-_SUMS_AT_ONCE = 1 << 14
+_SUMS_AT_ONCE = {True: 1 << 14, False: 1 << 16}  # of wide results, and of others
 _MODERATE_EXPONENT = 50  # of a factor, and twice that of an addend
 _BIAS = 127
 _WEIGHTS = np.append(0, 256.0 ** (np.arange(1, 256) - _BIAS).clip(max=_MODERATE_EXPONENT))
@@ -46,22 +46,32 @@ def adder_of(architecture: int, factor_bits: int) -> Adder:
 
 def accumulate(adder: Adder, a: Array, b: Array, c: Array) -> Array:
     """a times b plus c, in c's type."""
-    if c[0].size < _WIDE_RESULT or a.shape[2] != adder.block:
-        return _accumulate_any(adder, a, b, c)
-    d, step = np.empty_like(c), max(_SUMS_AT_ONCE // c[0].size, 1)
+    is_wide = c[0].size >= _WIDE_RESULT and a.shape[2] == adder.block
+    quickly = _accumulate_wide if is_wide else _accumulate_many
+    d, step = np.empty_like(c), max(_SUMS_AT_ONCE[is_wide] // c[0].size, 1)
     for start in range(0, len(c), step):
         part = slice(start, start + step)
-        left, right, addend = _Factors(a[part]), _Factors(b[part]), c[part].astype(np.float32, copy=False)
-        if left.is_moderate and right.is_moderate and _is_moderate(addend, 2 * _MODERATE_EXPONENT):
-            d[part] = _add_moderate_block(adder, left, right, addend, c.dtype)
-        else:
+        try:
+            d[part] = quickly(adder, a[part], b[part], c[part])
+        except _Extreme:
             d[part] = _accumulate_any(adder, a[part], b[part], c[part])
     return d
 
 
-def _is_moderate(singles: Array, exponent: int) -> bool:
-    sizes = np.abs(singles)
-    return bool(sizes.max() < 2.0**exponent and not ((sizes < 2.0**-exponent) & (sizes != 0)).any())
+class _Extreme(Exception):
+    """A value is too large or too small for the quick ways, which work in f32 and s32."""
+
+
+def _moderate(values: Array, exponent: int = _MODERATE_EXPONENT) -> Array:
+    """The values as contiguous f32s."""
+    singles = values.astype(np.float32, order="C", copy=False)
+    sizes = singles.view(np.uint32) << 1
+    if sizes.max() >= _BIAS + exponent << 24:
+        raise _Extreme
+    sizes -= 1  # so that a zero is not the least
+    if sizes.min() < (_BIAS - exponent << 24) - 1:
+        raise _Extreme
+    return singles
 
 
 class _Factors:
@@ -72,10 +82,9 @@ class _Factors:
     """
 
     def __init__(self, matrices: Array) -> None:
-        values = matrices.astype(np.float32).mT
+        values = _moderate(matrices).mT
         self.columns = np.zeros((*values.shape[:2], 2, values.shape[2]), np.float32)
         self.columns[:, :, 0] = values
-        self.is_moderate = _is_moderate(values, _MODERATE_EXPONENT)
         self.weights = _WEIGHTS.take(_biased_exponents(self.columns[:, :, 0], matrices.dtype))
 
 
@@ -86,25 +95,63 @@ def _biased_exponents(singles: Array, stored_as: DType) -> Array:
     return exponents if least == 1 else np.maximum(exponents, (exponents > 0) * np.int32(least))
 
 
-def _add_moderate_block(adder: Adder, left: _Factors, right: _Factors, c: Array, sum_type: DType) -> Array:
-    """The rule of `_add_block`, for values with which it is exact in f32 and s32. That is far quicker."""
-    is_single = sum_type.itemsize == 4
+def _accumulate_wide(adder: Adder, a: Array, b: Array, c: Array) -> Array:
+    """For large products of one step each."""
+    left, right = _Factors(a), _Factors(b)
     weights = (left.weights.mT / 128) @ right.weights  # so that the top 8 bits of its exponent are an f32's
-    largest = np.maximum((weights.view(np.int64) >> 55).astype(np.int32), _biased_exponents(c, sum_type))
-    least = max(adder.least_exponents[is_single], -2 * _MODERATE_EXPONENT) + _BIAS
-    scale = (2 * _BIAS + adder.fraction_bits - largest.clip(least, 255) << 23).view(np.float32)
-
-    sums, ks = np.zeros(c.shape, np.int32), max(2 * _PRODUCTS_AT_ONCE // c[0].size, 1)
+    total = _Total(adder, c, (weights.view(np.int64) >> 55).astype(np.int32))
+    ks = max(2 * _PRODUCTS_AT_ONCE // c[0].size, 1)
     for index, k in product(range(len(c)), range(0, adder.block, ks)):
-        products = left.columns[index, k : k + ks].mT @ right.columns[index, k : k + ks]
-        products *= scale[index]
-        sums[index] += np.add.reduce(products, dtype=np.int32)
-    total: Array = sums.astype(np.float64)
-    total += np.trunc(c * scale)
-    if not is_single:
-        return np.asarray((total / scale).astype(sum_type) + 0)
-    total.view(np.int64)[...] &= -1 << 52 - adder.result_bits
-    return np.asarray(total.astype(np.float32) / scale)
+        total.add(left.columns[index, k : k + ks].mT @ right.columns[index, k : k + ks], index)
+    return total.rounded()
+
+
+def _accumulate_many(adder: Adder, a: Array, b: Array, c: Array) -> Array:
+    """For small products. NumPy is quickest along the last axis, so that is the batch: [K, N, M, batch]."""
+    left, right = _moderate(a.T[:, None]), _moderate(b.T[:, :, None])
+    left_exponents, right_exponents = _short_exponents(left, a.dtype), _short_exponents(right, b.dtype)
+    ks, c = min(max(2 * _PRODUCTS_AT_ONCE // c.size, 1), adder.block), c.T
+    for start in range(0, len(left), adder.block):
+        block = slice(start, start + adder.block)
+        largest = (left_exponents[block] + right_exponents[block]).max(axis=0)
+        total = _Total(adder, c, largest - _BIAS)
+        for k in range(0, len(left[block]), ks):
+            total.add(left[block][k : k + ks] * right[block][k : k + ks])
+        c = total.rounded()
+    return c.T
+
+
+def _short_exponents(singles: Array, stored_as: DType) -> Array:
+    """Biased. Every sum with that of a zero is below the least that counts."""
+    exponents = _biased_exponents(singles, stored_as).astype(np.int16)
+    exponents += (exponents == 0) * np.int16(_NO_EXPONENT)
+    return exponents
+
+
+class _Total:
+    """The rule of `_add_block`, for values with which it is exact in f32 and s32. That is far quicker."""
+
+    def __init__(self, adder: Adder, c: Array, largest: Array) -> None:
+        """`largest` is the biased exponent of the largest product of each sum."""
+        self._adder, self._type = adder, c.dtype
+        self._addend = _moderate(c, 2 * _MODERATE_EXPONENT)
+        least = max(adder.least_exponents[c.itemsize == 4], -2 * _MODERATE_EXPONENT) + _BIAS
+        largest = np.maximum(largest, _biased_exponents(self._addend, c.dtype)).clip(least, 255)
+        self._scale = (2 * _BIAS + adder.fraction_bits - largest << 23).view(np.float32)
+        self._sums = np.zeros(c.shape, np.int32)
+
+    def add(self, products: Array, part: int | slice = slice(None)) -> None:
+        """Along their first axis. It overwrites them."""
+        products *= self._scale[part]
+        self._sums[part] += np.add.reduce(products, dtype=np.int32)
+
+    def rounded(self) -> Array:
+        total: Array = self._sums.astype(np.float64)
+        total += np.trunc(self._addend * self._scale)
+        if self._type.itemsize < 4:
+            return np.asarray((total / self._scale).astype(self._type) + 0)
+        total.view(np.int64)[...] &= -1 << 52 - self._adder.result_bits
+        return np.asarray(total.astype(np.float32) / self._scale)
 
 
 def _accumulate_any(adder: Adder, a: Array, b: Array, c: Array) -> Array:
@@ -112,7 +159,6 @@ def _accumulate_any(adder: Adder, a: Array, b: Array, c: Array) -> Array:
     step = max(_PRODUCTS_AT_ONCE // (c[0].size * adder.block), 1)
     for start in range(0, len(c), step):
         part = slice(start, start + step)
-        # NumPy is quickest along the last axis, so the batch goes there: [K, N, M, batch].
         left, left_exponents = _with_exponents(a[part].T[:, None])
         right, right_exponents = _with_exponents(b[part].T[:, :, None])
         total = c[part].T
