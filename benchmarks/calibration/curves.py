@@ -86,13 +86,14 @@ def stream(card: Machine, point: Point) -> Result:
 
 
 def cache_bandwidth(card: Machine, point: Point) -> Result:
-    """The SMs share each line that DRAM sends, so DRAM keeps its whole rate."""
+    """Beyond L1 all SMs want one line at once, so they all take part, and the caches shrink instead."""
     kib = int(point.x)
-    machine = card.narrowed(4).having({"dram.gb_per_s": card.settings["dram.gb_per_s"]})
+    machine = card.narrowed(4)
     if kib < _STEEP_KIB.start:
         kib = min(_UNROLLED_KIB, key=lambda size: abs(size - point.x))
     elif kib >= _STEEP_KIB.stop:
-        machine = machine.with_capacity(1024 / kib)
+        machine = card.with_capacity(128 / kib)
+        machine = machine.having({"l1.size": ceil(card.settings["l1.size"] * machine.capacity)})
         kib = 64 * round(kib * machine.capacity / 64)
     name = f"unrolled_{kib // 2}" if kib in _UNROLLED_KIB else f"looped_{kib // 2 % 32}"
     kernel = machine.load("cache_bandwidth")[1].get_function(name)
@@ -102,7 +103,7 @@ def cache_bandwidth(card: Machine, point: Point) -> Result:
         return kernel(sms, 256, (np.zeros(256), b, kib // 64, passes, 0)).cycles
 
     # Short passes are unrolled by four.
-    short, long = (4, 4 + 4 * ceil(128 / kib)) if kib < 128 else (2, 4) if kib < 512 else (1, 2)
+    short, long = (4, 4 + 4 * ceil(128 / kib)) if kib < 128 else (2, 4) if machine.width < 1 else (1, 2)
     return machine.gb_per_s(b.nbytes * sms, _extra_cycles(cycles, short, long)), machine
 
 

@@ -6,7 +6,7 @@ The rules that it follows are in docs/memory-model.md.
 from __future__ import annotations
 
 from collections import deque
-from typing import TYPE_CHECKING, final
+from typing import TYPE_CHECKING, Final, final
 
 from mypy_extensions import i64
 
@@ -34,6 +34,9 @@ from ptxsim.timing.core.warp import Warp
 if TYPE_CHECKING:
     from ptxsim.timing.core.events import Link
     from ptxsim.timing.core.gpu import GPU
+
+
+_LINES_AT_ONCE: Final = 2  # so an access that straddles two costs no more
 
 
 @final
@@ -93,7 +96,9 @@ class L1:
     def look_up(self, footprint: Footprint, lines: i64, now: i64) -> i64:
         """Pass a warp's access through the tags and the banks, and return when it has passed."""
         stage = self._data_stage
-        duration = max(footprint.wavefronts() * stage.unit, stage.unit + (lines - 1) * self._tag_ticks)
+        duration = max(
+            footprint.wavefronts() * stage.unit, stage.unit + (lines - _LINES_AT_ONCE) * self._tag_ticks
+        )
         self._counters.l1_wavefronts += footprint.wavefronts()
         return stage.occupy(now, duration) + max((duration >> FRACTION_BITS) - 1, 0)
 

@@ -41,6 +41,7 @@ class TensorCores(Event):
             self._begin(job, now)
 
     def _begin(self, job: Job, now: int) -> None:
+        self._sm.counters.warpgroup_cycles += job.cycles
         fetched = self._sm.data_stage.reserve(now, job.wavefronts) + job.wavefronts
         self._sm.calendar.add(max(now + job.cycles, fetched), self)
 
