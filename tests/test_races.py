@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 from harness import launch
 
-from ptxsim.checks.races import history
-
 OWN = "mad.wide.u32 %rd0, %t, 4, %x;"
 TILE = ".shared .align 16 .b32 tile[256]; mov.u32 %r10, tile; mad.lo.u32 %r11, %t, 4, %r10;"
 
@@ -181,10 +179,8 @@ def test_an_asynchronous_copy_is_ordered_only_by_its_wait(mode, between, reader,
     assert ("race" in kinds(body, block=64, mode=mode)) == is_race
 
 
-@pytest.mark.parametrize("lot", [64, 1 << 20])
 @pytest.mark.parametrize(("second_barrier", "is_race"), [("bar.sync 0;", False), ("", True)])
-def test_a_tile_refilled_in_a_loop_in_lots_of_any_size(mode, monkeypatch, lot, second_barrier, is_race):
-    monkeypatch.setattr(history, "_LOT", lot)
+def test_a_tile_refilled_in_a_loop(mode, second_barrier, is_race):
     body = f"""{TILE} mov.u32 %r0, 0; xor.b32 %r2, %t, 32; mad.lo.u32 %r2, %r2, 4, %r10;
     TURN: st.shared.u32 [%r11], %r0; bar.sync 0; ld.shared.u32 %r1, [%r2]; {second_barrier}
         add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, 6; @%p0 bra TURN;"""

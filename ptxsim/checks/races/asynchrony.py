@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from ptxsim.checks.races.order import NOT_AN_ACCESS, Ledger, Node
+from ptxsim.checks.races.order import Ledger, Node
 from ptxsim.checks.races.roles import BLOCK, CLUSTER
 from ptxsim.checks.races.synchronisation import Synchronisation, lanes_in
 from ptxsim.functional.barriers import PHASE_BIT, advanced
@@ -40,7 +40,7 @@ class Asynchrony:
         self._sync = sync
         self._warps_per_block = launch.warps_per_block
         self._warps_per_cluster = launch.warps_per_block * launch.blocks_per_cluster
-        self._last_stand_in = launch.blocks * launch.warps_per_block
+        self._last_stand_in = 0  # they count down, each in a block of its own
         self._mbarriers: defaultdict[int, _Mbarrier] = defaultdict(_Mbarrier)  # by address
         self._groups: defaultdict[tuple[str, int], _Groups] = defaultdict(_Groups)
         self._products: dict[tuple[int, int], tuple[int, Node]] = {}  # by first warp and number of groups
@@ -49,8 +49,8 @@ class Asynchrony:
 
     def _completion(self, parents: list[Node]) -> tuple[int, Node]:
         """A step of no real thread, which only those who hold its node come after."""
-        self._last_stand_in += self._warps_per_block
-        (step,) = self._ledger.record([self._last_stand_in], NOT_AN_ACCESS)
+        self._last_stand_in -= self._warps_per_block
+        step = self._ledger.mark(self._last_stand_in)
         return step, Node(parents, self._ledger.now, [self._last_stand_in], ALL_LANES)
 
     def initialise(self, address: int, state: int) -> None:
@@ -103,15 +103,14 @@ class Asynchrony:
         """Complete all committed groups but the latest `spared`; with None, all work so far."""
         groups = self._groups[family, warp]
         due = [*groups.committed, groups.open] if spared is None else groups.committed[: -spared or None]
-        (step,) = self._ledger.record([warp], NOT_AN_ACCESS)
-        self._complete(due, step)
+        self._complete(due, self._ledger.mark(warp))
         if spared is not None:
             del groups.committed[: len(due)]
 
     def _complete(self, due: list[list[int]], step: int) -> None:
         for group in due:
             for started in group:
-                self._ledger.ends[started] = step
+                self._ledger.complete(started, step)
             group.clear()
 
     def wait_for_products(self, warp: int, lanes: int, spared: int) -> None:

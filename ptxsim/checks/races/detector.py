@@ -3,14 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from ptxsim.checks.races.asynchrony import Asynchrony
 from ptxsim.checks.races.examiner import Examiner
-from ptxsim.checks.races.history import LANE_BITS, Kind, Piece
-from ptxsim.checks.races.order import NOT_AN_ACCESS, Ledger
+from ptxsim.checks.races.order import LANE_BITS, Ledger
 from ptxsim.checks.races.roles import (
     BLOCK,
     BULK_READ_WAIT,
@@ -19,6 +18,7 @@ from ptxsim.checks.races.roles import (
     DEVICE,
     MBARRIER_WAIT,
     WGMMA_WAIT,
+    Kind,
     Role,
     reach_of,
     role_of,
@@ -33,7 +33,7 @@ from ptxsim.functional.lanes import LANE, WARP_SIZE, of_first_lane, spread, to_f
 from ptxsim.functional.launch import Launch
 from ptxsim.functional.meetings import Meeting, WarpBarrier
 from ptxsim.functional.memory import SHARED_REGION, region_base
-from ptxsim.functional.memory_ops import MemoryOp, Wait
+from ptxsim.functional.memory_ops import MemoryOp, Store, Wait
 from ptxsim.functional.ops import Op
 from ptxsim.functional.phases import ClusterBarrier, PhaseTest, PhaseUpdate, ProxyFence, SharedFence
 from ptxsim.functional.port import Arrivals
@@ -47,13 +47,21 @@ from ptxsim.results import Finding
 FollowUp = Callable[[int, int], None]  # told the row and the step of an access that issues
 
 
+class _Piece(NamedTuple):
+    """One instruction's accesses in one batch, as [warps, 32], with the offsets that its history uses."""
+
+    offsets: Array
+    active: Array | None
+    values: Array | None
+
+
 class RaceDetector(Observer):
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         self._ledger = Ledger()
         self._sync = Synchronisation(self._ledger, launch.warps_per_block, launch.blocks_per_cluster)
         self._async = Asynchrony(self._ledger, self._sync, launch)
-        self._examiner = Examiner(launch, self._ledger)
+        self._examiner = Examiner(launch, self._ledger, self._sync)
         self._has_releases = any(op.ordering.releases for block in launch.program.blocks for op in block.ops)
 
     def findings(self) -> list[Finding]:
@@ -121,7 +129,7 @@ class RaceDetector(Observer):
             self._for_each_warp(batch, op, masks, actions[op.reason])
 
     def _fence_proxies(self, op: ProxyFence, warp: int, lanes: int) -> None:
-        (step,) = self._ledger.record([warp], NOT_AN_ACCESS)
+        step = self._ledger.mark(warp)
         for space in op.spaces:
             self._examiner.fences.add(op.proxy, space, step, lanes)
 
@@ -147,16 +155,20 @@ class RaceDetector(Observer):
     def on_tile_reads(self, batch: Batch, op: Op, offsets: Callable[[], Array]) -> None:
         role = Role(op, "reads", Kind.WEAK_READ, CHUNK, lasts_until=WGMMA_WAIT, proxy="async")
         history, number = self._examiner.history_for("shared", role, batch.wave)
-        chunks = offsets()
+        chunks, warps = offsets(), self._warps_of(batch)
         takes_part = np.asarray(chunks.min(axis=1, initial=0) >= 0, np.uint32)
-        chunks = self._examiner.in_shared(batch.wave, chunks)
+        rows, first = np.flatnonzero(takes_part), self._ledger.reserve(warps, number, lasts=True)
+        chunks = self._examiner.in_shared(batch.wave, batch.slots[:, None], chunks)
+        history.add_spans(CHUNK, chunks[rows], first + rows, np.zeros_like(rows))
 
         def start(row: int, warp: int) -> None:
-            (step,) = self._ledger.record([warp], number, lasts=bool(role.lasts_until))
-            history.add_events(CHUNK, chunks[row], step << LANE_BITS)
-            self._async.start("wgmma", warp, step)
+            self._async.start("wgmma", warp, self._issue(first + row))
 
         self._for_each_warp(batch, op, takes_part, start)
+
+    def _issue(self, ticket: int) -> int:
+        self._ledger.issue(ticket)
+        return self._ledger.now - 1
 
     def on_transfer(self, wave: Wave, op: Op, transfer: Transfer) -> None:
         block, number = wave.warp_in(transfer.slot)
@@ -167,12 +179,14 @@ class RaceDetector(Observer):
         source, written, lane = transfer.source, transfer.destination, transfer.lane
         to_global = written.space == "global"
 
-        def note(role: Role, span: Span, lanes: Array | int = lane) -> int:
+        in_shared, alone = partial(self._examiner.in_shared, wave, transfer.slot), np.array([lane])
+
+        def note(role: Role, span: Span, lanes: Array = alone) -> int:
             is_shared = span.space == "shared"
             history, number = self._examiner.history_for("shared" if is_shared else span.buffer, role, wave)
-            (step,) = self._ledger.record([warp], number, lasts=bool(role.lasts_until))
-            offsets = self._examiner.in_shared(wave, span.offsets) if is_shared else span.offsets
-            history.add_events(span.size, offsets, step << LANE_BITS | np.asarray(lanes, np.int64))
+            ticket = self._ledger.reserve(np.array([warp]), number, bool(role.lasts_until))
+            offsets, step = in_shared(span.offsets) if is_shared else span.offsets, self._issue(ticket)
+            history.add_spans(span.size, offsets.reshape(len(lanes), -1), np.full(len(lanes), ticket), lanes)
             if is_shared and len(offsets):
                 self._examiner.visits.add_lasting(
                     step << LANE_BITS | lane, int(offsets[0]) // self._examiner.strides["shared"]
@@ -195,7 +209,7 @@ class RaceDetector(Observer):
             self._async.start("bulk writes", warp, note(role, written))
             return
 
-        lanes = np.array([lane]) if transfer.lanes is None else transfer.lanes
+        lanes = alone if transfer.lanes is None else transfer.lanes
         signal = Role(op, "signals", Kind.STRONG_WRITE, MBARRIER_BYTES, CLUSTER, MBARRIER_WAIT)
         ends = []
         for offsets, barrier in zip(np.atleast_2d(written.offsets), transfer.barriers, strict=False):
@@ -203,7 +217,7 @@ class RaceDetector(Observer):
             steps = [note(role, written._replace(offsets=offsets), lanes), note(signal, word)]
             ends.append(
                 (
-                    int(self._examiner.in_shared(wave, word.offsets)[0]),
+                    int(in_shared(word.offsets)[0]),
                     bytes_expected(-transfer.byte_count),
                     steps,
                 )
@@ -215,39 +229,43 @@ class RaceDetector(Observer):
         piece = self._piece(batch, op, access, words, warps)
         if piece is None:
             return
-        role, masks, warp_list = role_of(op, access.space), batch.masks(piece.active), warps.tolist()
+        role, masks, port = role_of(op, access.space), batch.masks(piece.active), batch.wave.port
         memory = access.buffer if access.space == "global" else access.space
         history, number = self._examiner.history_for(memory, role, batch.wave)
+        first = self._ledger.reserve(warps, number, bool(role.lasts_until))
+        values = piece.values if isinstance(op, Store) else None
+        history.add(access.size, piece.offsets, piece.active, np.arange(first, first + batch.size), values)
+
         follow_ups: list[FollowUp] = []
+        warp_list, strong = warps.tolist(), None
         if role.is_on_mbarrier and access.space == "shared":
             follow_ups.append(self._follow_mbarrier(batch, op, access, piece, warp_list))
-        elif role.is_strong:
+        elif role.is_strong and (access.space == "global" or self._has_releases):
             strong = self._strong_access(batch, op, access, piece, warp_list)
             follow_ups.append(strong.issued)
         elif role.lasts_until:
             follow_ups.append(lambda row, step: self._async.start("cp.async", warp_list[row], step))
         # Nothing but the phase's end tells of a relaxed arrival, so it is taken to be in time.
         if access.is_remote and (op.ordering.releases or not role.is_on_mbarrier):
-            follow_ups.append(partial(self._visit, piece, masks, warp_list))
+            follow_ups.append(partial(self._visit, piece, masks, warp_list, number))
 
-        def issued(row: int) -> None:
-            steps = self._ledger.record([warp_list[row]], number, lasts=bool(role.lasts_until))
-            history.add(piece, [row], steps)
+        def issued(ticket: int) -> None:
+            step = self._issue(ticket)
             for follow_up in follow_ups:
-                follow_up(row, steps[0])
+                follow_up(ticket - first, step)
 
-        batch.wave.port.when_issued(op, masks, issued)
-        if role.is_strong and not role.is_on_mbarrier and strong.reaches_in_l2:
-            batch.wave.port.when_performed(op, access, masks, strong.performed)
+        port.when_issued(op, masks, issued if follow_ups else self._ledger.issue, first)
+        if strong and strong.reaches_in_l2:
+            port.when_performed(op, access, masks, strong.performed)
 
-    def _visit(self, piece: Piece, masks: Array, warps: list[int], row: int, step: int) -> None:
+    def _visit(self, piece: _Piece, masks: Array, warps: list[int], role: int, row: int, step: int) -> None:
         hosts = piece.offsets[row] // self._examiner.strides["shared"]
         for (host,), lanes in _alike(int(masks[row]), hosts).items():
             if host != warps[row] // self._launch.warps_per_block:
-                self._examiner.visits.add(step, lanes, host)
+                self._examiner.visits.add(step, warps[row], role, lanes, host)
 
     def _follow_mbarrier(
-        self, batch: Batch, op: MemoryOp, access: Access, piece: Piece, warps: list[int]
+        self, batch: Batch, op: MemoryOp, access: Access, piece: _Piece, warps: list[int]
     ) -> FollowUp:
         masks, values = batch.masks(piece.active).tolist(), cast(Array, piece.values)
         states, indices = batch.wave.shared.words(U64.dtype), spread(access.indices(), batch.size)
@@ -260,7 +278,6 @@ class RaceDetector(Observer):
                     self._async.pass_phase(warps[row], lanes, address, parity, op.ordering)
 
         def follow(row: int, step: int) -> None:
-            self._ledger.perform(step)
             if isinstance(op, PhaseTest):
                 return test(row)
             if isinstance(op, PhaseUpdate) and op.follows_copies:
@@ -281,10 +298,10 @@ class RaceDetector(Observer):
 
     def _piece(
         self, batch: Batch, op: MemoryOp, access: Access, words: Array | None, warps: Array
-    ) -> Piece | None:
+    ) -> _Piece | None:
         offsets, active = spread(access.offsets, batch.size), access.active
         if access.space == "shared":
-            offsets = self._examiner.in_shared(batch.wave, offsets)
+            offsets = self._examiner.in_shared(batch.wave, batch.slots[:, None], offsets)
         elif access.space == "local":
             # Calls fill parameters unseen, and reuse their frames, so only the kernel's own variables count.
             offsets = offsets % batch.wave.stack.stride
@@ -298,10 +315,10 @@ class RaceDetector(Observer):
             return None
         if op.addressing_lanes < WARP_SIZE:
             active = batch.narrowed((op.addressing_lanes > LANE) & (True if active is None else active))
-        return Piece(access.size, offsets, active, None if words is None else access.by_lane(words))
+        return _Piece(offsets, active, None if words is None else access.by_lane(words))
 
     def _strong_access(
-        self, batch: Batch, op: MemoryOp, access: Access, piece: Piece, warps: list[int]
+        self, batch: Batch, op: MemoryOp, access: Access, piece: _Piece, warps: list[int]
     ) -> StrongAccess:
         start = access.buffer.base if access.space == "global" else region_base(SHARED_REGION)
         can_synchronise = access.space != "local" and self._has_releases

@@ -1,17 +1,23 @@
-"""Keeps the history of each memory, has it judged when it grows long, and collects the findings."""
+"""Keeps the history of each memory, has it examined once it is complete, and collects the findings."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 
 from ptxsim.checks.races import explanation
 from ptxsim.checks.races.explanation import Party, Place
-from ptxsim.checks.races.history import LANE_BITS, Events, History
+from ptxsim.checks.races.history import History
 from ptxsim.checks.races.judge import Judge
-from ptxsim.checks.races.order import Ledger
+from ptxsim.checks.races.lots import Events, lots
+from ptxsim.checks.races.order import LANE_BITS, Ledger
+from ptxsim.checks.races.precedence import Precedence
 from ptxsim.checks.races.proxies import ProxyFences
-from ptxsim.checks.races.roles import Role
+from ptxsim.checks.races.roles import BLOCK, CLUSTER, DEVICE, Role
+from ptxsim.checks.races.rows import Rows
+from ptxsim.checks.races.screen import Screen
+from ptxsim.checks.races.synchronisation import Synchronisation
+from ptxsim.checks.races.unwritten import unwritten_reads
 from ptxsim.checks.races.visits import Visits
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.launch import Launch
@@ -24,25 +30,28 @@ from ptxsim.results import Finding
 
 
 class Examiner:
-    def __init__(self, launch: Launch, ledger: Ledger) -> None:
+    def __init__(self, launch: Launch, ledger: Ledger, sync: Synchronisation) -> None:
         self._launch = launch
         self._ledger = ledger
+        self._sync = sync
         self.fences = ProxyFences(launch.blocks_per_cluster)
         self.visits = Visits(ledger, launch.warps_per_block)
-        self._histories: defaultdict[Buffer | str, History] = defaultdict(History)
+        self._histories: dict[Buffer | str, History] = {}
         self._waves: set[Wave] = set()
         self._numbers: dict[Role, int] = {}
         self._findings: dict[Hashable, Finding] = {}
+        self._cases: defaultdict[tuple[Hashable, int], list[Array]] = defaultdict(list)  # yet to be counted
+        self._shared_outlasts = False  # whether any access to shared memory is asynchronous
         # One history serves the shared memory of all blocks, and one the local memory of all threads.
         self.strides = {
-            "shared": aligned(launch.shared_size, 16),
+            "shared": aligned(launch.shared_size, 128),
             "local": aligned(launch.program.kernel.frame_size, 16),
         }
 
     def findings(self) -> list[Finding]:
         for memory, history in self._histories.items():
             if history.is_written or isinstance(memory, str):
-                self._examine(memory, history)
+                self._examine(memory, history.take(np.zeros(0, int)))
         if not any(wave.live.any() for wave in self._waves):
             for event, host in zip(*(column.tolist() for column in self.visits.late()), strict=True):
                 party = self._party(event)
@@ -53,44 +62,56 @@ class Examiner:
         return sorted(self._findings.values(), key=lambda finding: (finding.kind, finding.details["line"]))
 
     def history_for(self, memory: Buffer | str, role: Role, wave: Wave) -> tuple[History, int]:
-        """The history that an access goes to, examined if it is long; and the number of its role."""
+        """The history that an access goes to, and the number of its role."""
         self._waves.add(wave)
+        if memory not in self._histories:
+            widest_row = memory.size if isinstance(memory, Buffer) else WARP_SIZE * self.strides[memory]
+            self._histories[memory] = History(self._ledger, widest_row)
         history = self._histories[memory]
-        if history.is_due:
-            self._examine(memory, history)
-            self._forget_finished_blocks(memory, history, wave)
+        if history.is_due and isinstance(memory, str):
+            self._examine(memory, history.take(self._busy_warps(wave)))
         history.is_written |= role.writes
+        self._shared_outlasts |= memory == "shared" and bool(role.lasts_until)
         return history, self._numbers.setdefault(role, len(self._numbers))
 
-    def in_shared(self, wave: Wave, offsets: Array) -> Array:
-        """From offsets in a wave's shared memory to those in the history's."""
-        berths, within = np.divmod(offsets, wave.shared_stride)
-        return np.asarray(wave.block_in[berths] * self.strides["shared"] + within)
+    def in_shared(self, wave: Wave, slots: Array | int, offsets: Array) -> Array:
+        """From the offsets that warps use in a wave's shared memory, to those in the history's."""
+        berths = slots // self._launch.warps_per_block
+        return np.asarray(offsets + (wave.block_in[berths] - berths) * wave.shared_stride)
 
-    def _forget_finished_blocks(self, memory: Buffer | str, history: History, current: Wave) -> None:
+    def _busy_warps(self, current: Wave) -> Array:
+        """Those of blocks that still have berths. Nothing will touch the others' own memory again."""
         self._waves = {wave for wave in self._waves if wave is current or wave.live.any()}
-        if isinstance(memory, str):
-            owners = 1 if memory == "shared" else self._launch.warps_per_block * WARP_SIZE
-            blocks = np.concatenate([wave.block_in for wave in self._waves])
-            history.keep_only(blocks, owners * self.strides[memory])
+        blocks, size = np.concatenate([wave.block_in for wave in self._waves]), self._launch.warps_per_block
+        return np.asarray(blocks[:, None] * size + np.arange(size))
 
-    def _examine(self, memory: Buffer | str, history: History) -> None:
-        for lot in history.take_lots(self._ledger.now):
-            self._examine_lot(memory, history, lot)
-
-    def _examine_lot(self, memory: Buffer | str, history: History, lot: Events) -> None:
-        launch, space = self._launch, memory if isinstance(memory, str) else "global"
-        base = 0 if isinstance(memory, str) else memory.base
-        judge = Judge(self._ledger, list(self._numbers), space, base, lot, launch)
-        if space != "local":
-            races, unfenced = judge.conflicts(history.first_new_step, self.fences)
-            self._report(explanation.race, memory, lot, judge, *races)
-            self._report(explanation.missing_proxy_fence, memory, lot, judge, *unfenced)
+    def _examine(self, memory: Buffer | str, parts: list[Rows]) -> None:
+        if not parts:
+            return
+        launch, roles = self._launch, list(self._numbers)
+        order = Precedence(self._ledger, launch.warps_per_block)
+        space, base = (memory, 0) if isinstance(memory, str) else ("global", memory.base)
+        for contested in self._contested(space, parts, order):
+            for lot in lots(contested):
+                races, unfenced = Judge(self._ledger, roles, space, base, lot, launch).conflicts(self.fences)
+                self._report(explanation.race, memory, lot, *races)
+                self._report(explanation.missing_proxy_fence, memory, lot, *unfenced)
         if space != "global":
-            reads = judge.never_written(history.first_new_step)
-            reads = reads[~self._is_reserved(space, lot.cells[reads] * lot.granule)]
-            self._report(explanation.uninitialised, memory, lot, judge, reads)
-        history.keep(lot, judge.kinds, judge.is_settled)
+            for lot in unwritten_reads(parts, roles, order.roles):
+                reads = np.flatnonzero(~self._is_reserved(space, lot.cells))
+                self._report(explanation.uninitialised, memory, lot, reads)
+        while self._cases:
+            (key, _), events = self._cases.popitem()
+            self._findings[key].count += len(np.unique(np.concatenate(events)))
+
+    def _contested(self, space: str, parts: list[Rows], order: Precedence) -> Iterator[list[Events]]:
+        if space == "local":
+            return iter([])
+        reach = DEVICE if space == "global" else CLUSTER if self._launch.blocks_per_cluster > 1 else BLOCK
+        screen = Screen(order, list(self._numbers), reach)
+        if reach == BLOCK and self._sync.epochs_agree and not self._shared_outlasts:
+            return screen.contested_in_a_phase(parts, self.strides[space])
+        return screen.contested(parts)
 
     def _is_reserved(self, space: str, offsets: Array) -> Array:
         """The driver prepares some shared memory, which cooperative groups read without writing."""
@@ -100,22 +121,16 @@ class Examiner:
         return np.asarray((offsets - start) % self.strides[space] < RESERVED_REGION.size)
 
     def _report(
-        self,
-        explain: Callable[..., Finding],
-        memory: Buffer | str,
-        lot: Events,
-        judge: Judge,
-        *parties: Array,
+        self, explain: Callable[..., Finding], memory: Buffer | str, lot: Events, *parties: Array
     ) -> None:
         """Make one finding for each combination of instructions."""
         ops = [role.op for role in self._numbers]
-        combinations = np.ravel_multi_index(
-            [judge.role_numbers[indices] for indices in parties], [len(ops)] * len(parties)
-        )
-        for combination in np.unique(combinations):
+        numbers = [np.asarray(self._ledger.roles)[lot.events[indices] >> LANE_BITS] for indices in parties]
+        combinations = np.ravel_multi_index(numbers, [len(ops)] * len(parties))
+        for combination in np.unique(combinations).tolist():
             cases = np.flatnonzero(combinations == combination)
             first = [indices[cases[0]] for indices in parties]
-            key = explain, frozenset(ops[judge.role_numbers[index]].instruction for index in first)
+            key = explain, frozenset(ops[roles[cases[0]]].instruction for roles in numbers)
             if key not in self._findings:
                 offset = int(lot.cells[first[0]]) * lot.granule
                 block, offset = (
@@ -125,7 +140,7 @@ class Examiner:
                 self._findings[key] = explain(
                     self._launch, place, *(self._party(int(lot.events[i])) for i in first)
                 )
-            self._findings[key].count += len(np.unique(lot.events[parties[-1][cases]]))
+            self._cases[key, combination].append(np.unique(lot.events[parties[-1][cases]]))
 
     def _party(self, event: int) -> Party:
         step, lane = event >> LANE_BITS, event % WARP_SIZE

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ptxsim.checks.races.history import LANE_BITS, Events, Kind, nearest, neighbours
-from ptxsim.checks.races.order import Ledger
+from ptxsim.checks.races.lots import Events, nearest, neighbours
+from ptxsim.checks.races.order import LANE_BITS, Ledger
 from ptxsim.checks.races.precedence import LANE_MASK, Precedence
 from ptxsim.checks.races.proxies import ProxyFences
-from ptxsim.checks.races.roles import CLUSTER, DEVICE, Role
+from ptxsim.checks.races.roles import CLUSTER, DEVICE, Kind, Role
 from ptxsim.functional.launch import Launch
 from ptxsim.functional.memory_ops import Atomic, Store
 from ptxsim.ptx.types import Array
@@ -25,46 +25,27 @@ class Judge:
         self._launch = launch
         self._order = Precedence(ledger, launch.warps_per_block)
         self._steps = lot.events >> LANE_BITS
-        self.role_numbers = self._order.roles[self._steps]
-        self.kinds = np.array([role.kind for role in roles], np.int8)[self.role_numbers]
+        self._role_numbers = self._order.roles[self._steps]
+        self._kinds = np.array([role.kind for role in roles], np.int8)[self._role_numbers]
 
     def _of_roles(self, fact: Callable[[Role], int], indices: Array) -> Array:
-        of_each: Array = np.array([fact(role) for role in self._roles])[self.role_numbers[indices]]
+        of_each: Array = np.array([fact(role) for role in self._roles])[self._role_numbers[indices]]
         return of_each
 
     def _are(self, kind: type, indices: Array) -> Array:
         return self._of_roles(lambda role: isinstance(role.op, kind), indices)
 
-    def never_written(self, first_new_step: int) -> Array:
-        """Reads, and updates, that no write comes before."""
-        everything = np.arange(len(self.kinds))
-        is_unwritten = self._of_roles(lambda role: role.verb != "writes", everything)
-        is_unwritten[nearest(self._lot.cells, self.kinds <= Kind.STRONG_WRITE, everything)[0]] = False
-        return np.flatnonzero(is_unwritten & (self._steps >= first_new_step))
-
-    def is_settled(self, indices: Array) -> Array:
-        """Whether only its block's threads can reach the location, and they have since passed a barrier."""
-        has_proxies = any(role.proxy != "generic" for role in self._roles)
-        if self._space == "global" or has_proxies or self._launch.blocks_per_cluster > 1:
-            return np.zeros(len(indices), bool)
-        order, steps = self._order, self._steps[indices]
-        since = np.arange(steps.min(initial=len(order.warps)), len(order.warps))
-        latest = np.zeros(order.warps.max() // self._launch.warps_per_block + 1, np.int64)
-        np.maximum.at(latest, order.blocks(since), order.epochs(since))
-        return np.asarray(order.epochs(steps) < latest[order.blocks(steps)])
-
-    def conflicts(self, first_new_step: int, fences: ProxyFences) -> tuple[Array, Array]:
+    def conflicts(self, fences: ProxyFences) -> tuple[Array, Array]:
         """The pairs that race, and those that are in order but lack a proxy fence."""
         suspects, crossing = [np.zeros((2, 0), np.intp)], [np.zeros((2, 0), np.intp)]
         has_proxies = any(role.proxy != "generic" for role in self._roles)
-        for earlier, later in neighbours(self._lot.cells, self.kinds):
+        for earlier, later in neighbours(self._lot.cells, self._kinds):
             suspect = ~self._plainly_ordered(earlier, later)
             suspects.append(np.stack([earlier[suspect], later[suspect]]))
             if has_proxies:
-                needs_fence = self._cross_proxies(earlier, later) & (self._steps[later] >= first_new_step)
+                needs_fence = self._cross_proxies(earlier, later)
                 crossing.append(np.stack([earlier[needs_fence], later[needs_fence]]))
         pairs = np.concatenate(suspects, axis=1)
-        pairs = pairs[:, self._steps[pairs[1]] >= first_new_step]
         for excuse in (self._morally_strong, self._same_value, self._ordered, self._observed):
             if pairs.size:
                 pairs = pairs[:, ~excuse(*pairs) | self._defies_order(*pairs)]
@@ -131,7 +112,7 @@ class Judge:
         """A strong write also comes before all that follows a strong read which saw it."""
         is_excused = np.zeros(len(earlier), bool)
         is_lasting = self._of_roles(lambda role: bool(role.lasts_until), earlier)
-        asked = np.flatnonzero((self.kinds[earlier] == Kind.STRONG_WRITE) & ~is_lasting)
+        asked = np.flatnonzero((self._kinds[earlier] == Kind.STRONG_WRITE) & ~is_lasting)
         if not len(asked):
             return is_excused
         lot = self._lot
@@ -142,8 +123,8 @@ class Judge:
             groups = (
                 np.diff(lot.cells[entries], prepend=-1) | np.diff(owners[order], prepend=-1) != 0
             ).cumsum()
-            reads = (self.kinds[entries] == Kind.STRONG_READ) | self._are(Atomic, entries)
-            witness_of = np.full(len(self.kinds), -1)
+            reads = (self._kinds[entries] == Kind.STRONG_READ) | self._are(Atomic, entries)
+            witness_of = np.full(len(self._kinds), -1)
             subjects, witnesses = nearest(groups, reads, np.arange(len(entries)))
             witness_of[entries[subjects]] = entries[witnesses]
 
@@ -159,6 +140,8 @@ class Judge:
         return is_excused
 
     def _performed(self, indices: Array) -> Array:
+        if self._space == "shared":
+            return np.asarray(self._lot.events[indices])
         addresses = self._base + self._lot.cells[indices] * self._lot.granule
         turns = np.array(list(map(self._ledger.turn_of, self._steps[indices].tolist(), addresses.tolist())))
         places: Array = turns << LANE_BITS | self._lot.events[indices] & LANE_MASK

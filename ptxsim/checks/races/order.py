@@ -11,11 +11,16 @@ from collections.abc import Iterable
 from heapq import heappop, heappush
 from typing import NamedTuple
 
+import numpy as np
+
 from ptxsim.functional.lanes import WARP_SIZE
+from ptxsim.ptx.types import Array
 from ptxsim.timing.core.lines import LINE_BITS
 
-NOT_YET = 1 << 40  # later than any step
-NOT_AN_ACCESS = -1  # the role of a step that only marks a place in the order
+LANE_BITS = 5  # an event is a step's number and a lane
+NOT_YET = (1 << 31) - 1  # later than any step
+_NO_ROLE = -1
+_TIME_BITS = 32
 
 
 class Node:
@@ -45,31 +50,54 @@ class View(NamedTuple):
 
 
 class Ledger:
-    """Numbers the warps' steps in the order in which they issue. Warps are numbered across the grid."""
+    """Numbers the warps' steps in the order in which they issue. Warps are numbered across the grid.
+
+    A step gets a ticket when it is computed. To issue it is only to append that ticket to a list,
+    which takes no Python; `catch_up` works out the rest, for many steps at once.
+    """
 
     def __init__(self) -> None:
-        self.warps, self.roles, self.view_numbers = array("q"), array("q"), array("q")  # by step
-        self._performed: dict[tuple[int, int | None], int] = {}  # by strong step and line, their order
-        self.ends = array("q")  # by step: itself, or if it is asynchronous the step that completes it
+        self.warps, self.roles, self.view_numbers = array("i"), array("i"), array("i")  # by step
+        self.ends = array("i")  # by step: itself, or if it is asynchronous the step that completes it
         self.views = [View(0, 0, (None,) * WARP_SIZE)]
         self.epochs, self.warp_epochs = array("q", [0]), array("q", [0])  # those of the views, for NumPy
-        self._current: dict[int, int] = {}
+        self._view_numbers = {self.views[0]: 0}
+        self._current: dict[int, int] = {}  # by warp, the number of its view
+        self._performed: dict[tuple[int, int | None], int] = {}  # by strong step and line, their order
+        self._holders, self._uses, self._steps = array("i"), array("i"), array("i")  # by ticket
+        self._lasting_roles: set[int] = set()
+        # Since it last caught up:
+        self._issued = array("i")
+        self._changes = array("q")  # of views: a warp above the time, and a view's number
+        self._earlier_views: dict[int, int] = {}  # of the warps whose views have changed
+        self._completed: dict[int, int] = {}
+        self.issue = self._issued.append
 
     @property
     def now(self) -> int:
-        return len(self.warps)
+        return len(self.warps) + len(self._issued)
 
-    def record(self, warps: list[int], role: int, lasts: bool = False) -> range:
-        """Add a step for each warp, and return their numbers."""
-        first = self.now
-        self.warps.extend(warps)
-        self.ends.extend([NOT_YET] * len(warps) if lasts else range(first, self.now))
-        self.roles.extend([role] * len(warps))
-        self.view_numbers.extend([self._current.get(warp, 0) for warp in warps])
-        return range(first, self.now)
+    def reserve(self, warps: Array, role: int, lasts: bool) -> int:
+        """Give each warp a ticket, and return the first."""
+        first = len(self._holders)
+        _extend(self._holders, warps)
+        self._uses += array("i", [role]) * len(warps)
+        if lasts:
+            self._lasting_roles.add(role)
+        return first
+
+    def mark(self, warp: int) -> int:
+        """Add a step that only marks a place in the order."""
+        self.issue(len(self._holders))
+        self._holders.append(warp)
+        self._uses.append(_NO_ROLE)
+        return self.now - 1
+
+    def complete(self, started: int, step: int) -> None:
+        self._completed[started] = step
 
     def perform(self, step: int, address: int | None = None) -> None:
-        """A strong step takes effect, in the line of an address or in all its lines."""
+        """A strong step takes effect in global memory, in the line of an address or in all its lines."""
         self._performed[step, address and address >> LINE_BITS] = len(self._performed)
 
     def turn_of(self, step: int, address: int) -> int:
@@ -81,10 +109,50 @@ class Ledger:
         return self.views[self._current.get(warp, 0)]
 
     def update(self, warp: int, view: View) -> None:
-        self._current[warp] = len(self.views)
-        self.views.append(view)
-        self.epochs.append(view.epoch)
-        self.warp_epochs.append(view.warp_epoch)
+        number = self._view_numbers.setdefault(view, len(self.views))
+        if number == len(self.views):
+            self.views.append(view)
+            self.epochs.append(view.epoch)
+            self.warp_epochs.append(view.warp_epoch)
+        self._earlier_views.setdefault(warp, self._current.get(warp, 0))
+        self._current[warp] = number
+        self._changes.extend((warp << _TIME_BITS | self.now, number))
+
+    def look_up(self, tickets: Array) -> tuple[Array, Array]:
+        """Their steps, or -1 for those that have not issued; and their warps."""
+        self.catch_up()
+        return np.asarray(self._steps)[tickets], np.asarray(self._holders)[tickets]
+
+    def catch_up(self) -> None:
+        """Bring the columns by step up to date."""
+        self._steps += array("i", [-1]) * (len(self._holders) - len(self._steps))
+        if self._issued:
+            tickets, steps = np.array(self._issued), np.arange(len(self.warps), self.now)
+            warps, roles = np.asarray(self._holders)[tickets], np.asarray(self._uses)[tickets]
+            np.asarray(self._steps)[tickets] = steps
+            _extend(self.view_numbers, self._views_at(warps, steps))
+            _extend(self.ends, np.where(np.isin(roles, list(self._lasting_roles)), NOT_YET, steps))
+            _extend(self.warps, warps)
+            _extend(self.roles, roles)
+            del self._issued[:], self._changes[:]
+            self._earlier_views.clear()
+        while self._completed:
+            started, step = self._completed.popitem()
+            self.ends[started] = step
+
+    def _views_at(self, warps: Array, steps: Array) -> Array:
+        first_views = [
+            (warp << _TIME_BITS, self._earlier_views.get(warp, self._current.get(warp, 0)))
+            for warp in np.unique(warps).tolist()
+        ]
+        times, numbers = np.concatenate([first_views, np.array(self._changes).reshape(-1, 2)]).T
+        order = times.argsort(kind="stable")
+        latest = times[order].searchsorted(warps.astype(np.int64) << _TIME_BITS | steps, "right") - 1
+        return np.asarray(numbers[order][latest])
+
+
+def _extend(column: array[int], numbers: Array) -> None:
+    column.frombytes(numbers.astype(column.typecode).tobytes())
 
 
 class Past:

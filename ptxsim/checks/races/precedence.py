@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from ptxsim.checks.races.history import LANE_BITS
-from ptxsim.checks.races.order import NOT_YET, Ledger, Node, Past
+from ptxsim.checks.races.order import LANE_BITS, NOT_YET, Ledger, Node, Past
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.ptx.types import Array
 
@@ -16,17 +15,17 @@ class Precedence:
     def __init__(self, ledger: Ledger, warps_per_block: int) -> None:
         self._ledger = ledger
         self._warps_per_block = warps_per_block
-        self.warps, self.roles, self._views, self._view_epochs, self._view_warp_epochs = (
-            np.frombuffer(column, np.int64)
-            for column in (ledger.warps, ledger.roles, ledger.view_numbers, ledger.epochs, ledger.warp_epochs)
+        ledger.catch_up()
+        self._warps, self.roles, self._views, self._ends = map(
+            np.asarray, (ledger.warps, ledger.roles, ledger.view_numbers, ledger.ends)
         )
-        self._ends = np.frombuffer(ledger.ends, np.int64)
+        self._view_epochs, self._view_warp_epochs = np.asarray(ledger.epochs), np.asarray(ledger.warp_epochs)
 
     def blocks(self, steps: Array) -> Array:
-        return np.asarray(self.warps[steps] // self._warps_per_block)
+        return np.asarray(self._warps[steps] // self._warps_per_block, np.int64)
 
     def threads(self, events: Array) -> Array:
-        return np.asarray(self.warps[events >> LANE_BITS] * WARP_SIZE + (events & LANE_MASK))
+        return np.asarray(self._warps[events >> LANE_BITS].astype(np.int64) << LANE_BITS | events & LANE_MASK)
 
     def epochs(self, steps: Array) -> Array:
         return np.asarray(self._view_epochs[self._views[steps]])
@@ -36,7 +35,7 @@ class Precedence:
 
     def ends(self, events: Array) -> Array:
         """An asynchronous access counts as made at the step that completes it, which may be yet to come."""
-        return np.asarray(self._ends[events >> LANE_BITS] << LANE_BITS | events & LANE_MASK)
+        return np.asarray(self._ends[events >> LANE_BITS].astype(np.int64) << LANE_BITS | events & LANE_MASK)
 
     def holds(self, earlier: Array, later: Array) -> Array:
         is_ordered = self.plainly(earlier, later)
@@ -53,7 +52,7 @@ class Precedence:
         rest = np.flatnonzero(~is_ordered)
         a, b = a[rest], b[rest]
         same_lane = (earlier[rest] ^ later[rest]) & LANE_MASK == 0
-        is_ordered[rest] = (self.warps[a] == self.warps[b]) & (
+        is_ordered[rest] = (self._warps[a] == self._warps[b]) & (
             same_lane | (self._warp_epochs(a) < self._warp_epochs(b))
         )
         return np.asarray(is_ordered & is_complete)
@@ -79,7 +78,7 @@ class Precedence:
         columns = (
             questions // NOT_YET,
             steps,
-            self.warps[steps],
+            self._warps[steps],
             lanes,
             self.blocks(steps),
             self.epochs(steps),

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from ptxsim.checks.races.history import LANE_BITS
+from ptxsim.checks.races.order import LANE_BITS
 from ptxsim.checks.races.precedence import Precedence
 from ptxsim.functional.lanes import LANE, to_flags
 from ptxsim.ptx.types import Array

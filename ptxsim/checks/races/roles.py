@@ -1,8 +1,8 @@
 """The part that an instruction plays in one of the places that it touches."""
 
+from enum import IntEnum
 from typing import NamedTuple
 
-from ptxsim.checks.races.history import Kind
 from ptxsim.functional.memory_ops import AsyncCopy, Atomic, Load, MemoryOp, Store
 from ptxsim.functional.ops import WEAK, Op, Ordering
 from ptxsim.functional.phases import PhaseInit, PhaseTest, PhaseUpdate
@@ -19,6 +19,13 @@ WGMMA_WAIT = "wgmma.wait_group"
 
 def reach_of(ordering: Ordering) -> int:
     return {"cluster": CLUSTER, "gpu": DEVICE, "sys": DEVICE}.get(ordering.scope or "", BLOCK)
+
+
+class Kind(IntEnum):
+    WEAK_WRITE = 0
+    STRONG_WRITE = 1
+    WEAK_READ = 2
+    STRONG_READ = 3
 
 
 class Role(NamedTuple):

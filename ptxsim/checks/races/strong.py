@@ -26,6 +26,7 @@ class StrongAccess:
         self._ledger = ledger
         self._sync = sync
         self._op = op
+        self._is_global = space == "global"
         wider = [CLUSTER] * (sync.blocks_per_cluster > 1) + [DEVICE] * (space == "global")
         wider = [reach for reach in wider if reach <= reach_of(op.ordering)]
         self.reaches_in_l2 = wider if space == "global" else []
@@ -47,7 +48,7 @@ class StrongAccess:
 
         if self.reaches_in_l2:
             self._on_the_way[row] = step, lanes, list(map(releases, self.reaches_in_l2))
-        else:
+        elif self._is_global:
             self._ledger.perform(step)
         for reach in self._reaches_at_issue:
             self._meet(row, lanes, reach, releases(reach))

@@ -28,17 +28,27 @@ class Synchronisation:
         self._ledger = ledger
         self._warps_per_block = warps_per_block
         self.blocks_per_cluster = blocks_per_cluster
-        self._barriers: dict[tuple[int, int], Node] = {}  # by block and epoch
+        self._barriers: defaultdict[tuple[int, int], Node] = defaultdict(
+            lambda: Node([], 0)
+        )  # by block and epoch
         self._named_barriers: dict[tuple[int, int], Node] = {}  # by block and name, until complete
+        self._whole_names: set[int] = set()  # of barriers, as some warp waited at them for the whole block
+        self._other_names: set[int] = set()
         self._patterns: defaultdict[int, _Patterns] = defaultdict(_Patterns)
         # By reach, domain and location: what reading it acquires, and the thread that released it.
         self._released: dict[tuple[int, int, int], tuple[Node, int]] = {}
+
+    @property
+    def epochs_agree(self) -> bool:
+        """Whether the warps of a block have all begun each epoch together."""
+        return self._whole_names.isdisjoint(self._other_names)
 
     def arrive(self, warp: int, name: int, warps_expected: int, waits: bool) -> None:
         """The warp takes the barrier's node at once, since it does nothing more until that is complete."""
         ledger, block = self._ledger, warp // self._warps_per_block
         view = ledger.view_of(warp)
         epoch = view.epoch
+        (self._whole_names if waits and not warps_expected else self._other_names).add(name)
         if warps_expected:
             node = self._named_barriers.setdefault((block, name), Node([], 0))
             node.parents.add(Node(view.nodes, ledger.now, [warp], ALL_LANES))
@@ -46,7 +56,7 @@ class Synchronisation:
                 del self._named_barriers[block, name]
         else:
             epoch += 1
-            node = self._barriers.setdefault((block, epoch), Node([], 0))
+            node = self._barriers[block, epoch]
             node.block, node.epoch = block, epoch
             node.parents.update(filter(None, view.nodes))
         node.time = ledger.now

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from ptxsim.checks.races.history import LANE_BITS
-from ptxsim.checks.races.order import NOT_AN_ACCESS, Ledger, Node
+from ptxsim.checks.races.order import LANE_BITS, Ledger, Node
 from ptxsim.checks.races.precedence import Precedence
 from ptxsim.checks.races.synchronisation import lanes_in
 from ptxsim.ptx.types import Array
@@ -18,8 +17,8 @@ class Visits:
         self._latest: dict[tuple[int, int, int, int], int] = {}  # a thread's earlier ones come before these
         self._lasting: list[tuple[int, int]] = []
 
-    def add(self, step: int, lanes: int, host: int) -> None:
-        self._latest[self._ledger.warps[step], self._ledger.roles[step], lanes, host] = step
+    def add(self, step: int, warp: int, role: int, lanes: int, host: int) -> None:
+        self._latest[warp, role, lanes, host] = step
 
     def add_lasting(self, event: int, host: int) -> None:
         self._lasting.append((event, host))
@@ -48,9 +47,9 @@ class Visits:
 
     def _exits(self, block: int) -> list[int]:
         """An event at the end of each thread of a block, but for those that know no more than another."""
-        warps = list(range(block * self._warps_per_block, (block + 1) * self._warps_per_block))
         by_node: dict[Node | None, int] = {}
-        for warp, step in zip(warps, self._ledger.record(warps, NOT_AN_ACCESS), strict=True):
+        for warp in range(block * self._warps_per_block, (block + 1) * self._warps_per_block):
+            step = self._ledger.mark(warp)
             for lane, node in enumerate(self._ledger.view_of(warp).nodes):
                 by_node[node] = step << LANE_BITS | lane
         return list(by_node.values())[::-1]
