@@ -60,11 +60,10 @@ class Batch:
         for register in registers:
             self.values.pop(register, None)
             self.located.pop(register, None)
-            self._changed.discard(register)
 
     def write_back(self) -> None:
         only = None if self.is_converged else self.active
-        for register in self._changed:
+        for register in self._changed.intersection(self.values):
             self.wave.registers.write(register, self._selection, self.get(register), only)
         self._changed.clear()
         self.values.clear()

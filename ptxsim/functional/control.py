@@ -49,8 +49,10 @@ class Terminator(Op):
 
     def perform(self, batch: Batch, only: Array | None) -> None:
         lanes = batch.lanes
-        taken = lanes if only is None else lanes & to_masks(only)
-        if taken is lanes or taken.tobytes() == lanes.tobytes():
+        if only is None or only.size == 1:
+            is_taken = only is None or only.item()
+            batch.moves = self.transfer(batch, lanes) if is_taken else [(self.next, lanes)]
+        elif (taken := lanes & to_masks(only)).tobytes() == lanes.tobytes():
             batch.moves = self.transfer(batch, lanes)
         elif np.count_nonzero(taken):
             batch.moves = [*self.transfer(batch, taken), (self.next, lanes ^ taken)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,13 +19,8 @@ from ptxsim.ptx.types import Array
 _WINDOW_SPACES = {SHARED_REGION: "shared", LOCAL_REGION: "local"}
 
 
-class Located(NamedTuple):
-    """The value of an address register, and where a locator of some kind found it to point."""
-
-    address: Array
-    active: Array | None
-    kind: tuple[str, bool]
-    reach: Reach
+# The value of an address register, the lanes and the kind of locator that used it, and where it pointed.
+Located = tuple[Array, Array | None, tuple[str, bool], Reach]
 
 
 class Locator:
@@ -48,13 +42,14 @@ class Locator:
             return []
         address, known = base.read(batch), batch.located.get(base.registers[0])
         reach: Reach | None
-        if known and known.address is address and known.active is active and known.kind == self._kind:
-            reach = known.reach
-        else:
-            reach = self._in_one_window(batch, address, active)
-            if reach and reach.window.space != "local":  # the stack may grow, shrink or move
-                batch.located[base.registers[0]] = Located(address, active, self._kind, reach)
-        if reach and reach.fits(self._size, displacement) and self._may_use(reach.window):
+        if known and known[0] is address and known[1] is active and known[2] == self._kind:
+            reach = known[3]
+            is_right = reach.fits(self._size, displacement) and self._may_use(reach.window)
+        elif reach := self._in_one_window(batch, address, active):
+            is_right = not displacement or reach.fits(self._size, displacement)
+            if reach.window.space != "local":  # the stack may grow, shrink or move
+                batch.located[base.registers[0]] = address, active, self._kind, reach
+        if reach and is_right:
             return [Access(reach, active, self._size, displacement)]
         return self.locate(batch, address + np.array(displacement).astype(address.dtype), active)
 

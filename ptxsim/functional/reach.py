@@ -39,12 +39,13 @@ class Window:
 class Reach:
     """Any addresses. What it finds out serves every op that adds a constant `displacement` to them."""
 
+    _overhang = 0  # of the last lane, beyond `relative`
+
     def __init__(self, window: Window, relative: Array) -> None:
         self.window = window
         self._relative = relative
         all_bits = relative if relative.size == 1 else np.bitwise_or.reduce(relative, None)
         self._all_bits: int = all_bits.item()
-        self._overhang = 0  # of the last lane, beyond `relative`
         self._highest: int | None = None
         self._offsets = window.offsets(relative)
         self._indices: dict[int, Array] = {}
@@ -132,7 +133,7 @@ def _gather(buffer: Buffer, size: int, indices: Array, displacement: int) -> Arr
         words = words[displacement // size :]
     elif displacement:
         indices = indices + displacement // size
-    return words.take(indices, mode="wrap")  # none does, but NumPy is quickest so
+    return words.take(indices, None, None, "wrap")  # no index wraps, but that mode is the quickest
 
 
 def reach_of(window: Window, address: Array, size: int) -> Reach:

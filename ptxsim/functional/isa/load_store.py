@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ptxsim.functional.forms import Form, lowering
 from ptxsim.functional.isa.movement import SHARED
 from ptxsim.functional.memory_ops import Load, Store, Unpack
@@ -71,7 +73,7 @@ def data_target(site: Site, operand: Operand) -> tuple[Target, Unpack]:
     if length == 1:
         any_kind = isinstance(operand, Vector)
         target = site.target(site.items(operand, 1)[0], type_, any_kind=any_kind)
-        return target, lambda raw: raw.view(type_.dtype)
+        return target, np.asarray if type_.dtype.kind == "u" else lambda raw: raw.view(type_.dtype)
     return site.targets(operand, type_, length), lambda raw: unpack(raw, type_.dtype)
 
 
