@@ -85,7 +85,10 @@ def _exact_fma(form: Form, a: Array, b: Array, c: Array) -> Array:
 
 def _single_fma(form: Form, a: Array, b: Array, c: Array) -> Array:
     """Through f64. Rounding twice is harmless, unless the first lands on a tie or the second underflows."""
-    total = _wide(a) * _wide(b) + _wide(c)
+    total = np.empty(np.broadcast(a, b, c).shape)
+    total[...] = a
+    total *= b
+    total += c
     try:
         with np.errstate(under="raise"):
             result = total.astype(np.float32)

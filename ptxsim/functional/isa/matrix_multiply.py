@@ -1,7 +1,7 @@
 """Warp-wide matrix products: mma, mma.sp and wmma.mma (PTX ISA 9.7.14.4 to 9.7.14.6)."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from math import prod
 from typing import Any
 
@@ -102,6 +102,11 @@ def _fragments(form: Form, layout_of: Callable[[str, Type, str | None], Layout])
     ]
 
 
+@lru_cache
+def _dense_fragments(form: Form) -> list[Fragment]:
+    return _fragments(form, lambda matrix, type_, _: layouts.of_mma(matrix, Shape.named(form.shape), type_))
+
+
 def _multiply(
     site: Site,
     fragments: Sequence[Fragment],
@@ -133,9 +138,7 @@ def _work(a: Fragment, result: Fragment) -> int:
 
 @_in_every_row(f"mma.sync.aligned.shape.row.col{_TYPES}% d, a, b, c", _DENSE, legal=_keeps_its_sum_type)
 def mma(site: Site, *operands: Operand) -> list[Op]:
-    shape = Shape.named(site.form.shape)
-    fragments = _fragments(site.form, lambda matrix, type_, _: layouts.of_mma(matrix, shape, type_))
-    return aligned(site, *_multiply(site, fragments, operands))
+    return aligned(site, *_multiply(site, _dense_fragments(site.form), operands))
 
 
 @_in_every_row(
