@@ -21,6 +21,11 @@ def scattered(number: i64) -> i64:
     return mixed ^ mixed >> 15
 
 
+def interleaved(line: i64, ways: i64) -> i64:
+    """Each stripe of lines has one in each way, and starts in a way of its own."""
+    return (scattered(line // ways) + line) % ways
+
+
 @final
 class DRAM:
     def __init__(self, settings: Mapping[str, Any], counters: Counters) -> None:
@@ -41,7 +46,7 @@ class DRAM:
     def read(self, line: i64, sectors: i64, now: i64) -> i64:
         """Return when the data is in L2. Now and then its bank is being refreshed."""
         self._counters.dram_read_sectors += sectors
-        number = self._channel_of(line)
+        number = interleaved(line, self._count)
         self._has_read[number] = True
         start = self._channels[number].reserve(now, sectors)
         phase = (start + scattered(line >> _ROW_BITS)) % self._refresh_period
@@ -50,7 +55,7 @@ class DRAM:
     def write(self, line: i64, sectors: i64, now: i64) -> i64:
         """Return when the data has left L2. Writes go in bursts, since turning the bus round takes time."""
         self._counters.dram_write_sectors += sectors
-        number = self._channel_of(line)
+        number = interleaved(line, self._count)
         channel = self._channels[number]
         self._unwritten[number] += sectors
         if self._unwritten[number] >= self._burst:
@@ -59,7 +64,3 @@ class DRAM:
             )
             self._unwritten[number], self._has_read[number] = 0, False
         return max(now, channel.free_at() - (2 * self._burst * channel.unit >> FRACTION_BITS))
-
-    def _channel_of(self, line: i64) -> i64:
-        stripe = line // self._count  # has one line in each channel
-        return (scattered(stripe) + line) % self._count

@@ -12,7 +12,7 @@ from librt.vecs import append, pop, vec
 from mypy_extensions import i64
 
 from ptxsim.timing.core.counters import Counters
-from ptxsim.timing.core.dram import DRAM, scattered
+from ptxsim.timing.core.dram import DRAM, interleaved, scattered
 from ptxsim.timing.core.events import Link
 from ptxsim.timing.core.lines import ALL_SECTORS, LINE_BYTES, SECTOR_BYTES, count
 from ptxsim.timing.core.regions import PAGE_BITS, PAGE_LINES, Page
@@ -142,9 +142,7 @@ class L2:
         return scattered(line >> PAGE_BITS) & self.sides - 1
 
     def _slice(self, line: i64, side: i64) -> Link:
-        """A page's lines go to slices in turn."""
-        number = (scattered(line >> PAGE_BITS) // 2 + (line & PAGE_LINES - 1)) % self._slices_in_half
-        return self._slices[side * self._slices_in_half + number]
+        return self._slices[side * self._slices_in_half + interleaved(line, self._slices_in_half)]
 
     def _cross(self, towards: i64, sectors: i64, ready: i64, now: i64) -> i64:
         self._counters.l2_far_sectors += count(sectors)
