@@ -193,16 +193,16 @@ def test_undefined_metadata_is_a_fault_unless_its_elements_are_zero(types, nibbl
 
 
 def cycles_for_each(name, counts, gpu):
-    """Of independent instructions in one warp."""
+    """Of eight independent chains of instructions in one warp."""
     registers = {key: np.zeros((1, 32, count), np.uint32) for key, count in zip("abc", counts, strict=True)}
 
     def cycles(turns):
         sinks = "".join(f".reg .b32 x{i}_<{counts[2]}>;" for i in range(8))
-        body = "".join(
-            f"{name} {{{{{', '.join(f'x{i}_{j}' for j in range(counts[2]))}}}}}, {{a}}, {{b}}, {{c}};"
-            for i in list(range(8)) * turns
-        )
-        text = f"{sinks}{body} mov.b32 d0, x7_0;"
+        sums = ["{{" + ", ".join(f"x{i}_{j}" for j in range(counts[2])) + "}}" for i in range(8)]
+        first = "".join(f"{name} {d}, {{a}}, {{b}}, {{c}};" for d in sums)
+        turn = "".join(f"{name} {d}, {{a}}, {{b}}, {d};" for d in sums)
+        uses = "".join(f"xor.b32 d0, d0, x{i}_0;" for i in range(8))  # or they would be dead code
+        text = f"{sinks}{first}{turn * turns}{uses}"
         return run_on_registers(text, registers, np.zeros((1, 32, 1), np.uint32), gpu=gpu).cycles
 
     return (cycles(3) - cycles(1)) / 16
