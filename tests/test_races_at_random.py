@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from harness import launch
 
-from ptxsim.checks.races import history, rows, screen
+from ptxsim.checks.races import history, order, rows, screen
 
 BLOCKS, THREADS, BYTES = 3, 40, 1024
 BARRIER, WARP_BARRIER = "bar.sync 0;", "bar.warp.sync %r9;"
@@ -129,12 +129,14 @@ def test_findings_agree_with_a_comparison_of_all_pairs(mode, seed):
 
 
 @pytest.mark.parametrize("seed", range(40, 60))
-def test_neither_the_screen_nor_the_size_of_windows_changes_a_count(mode, seed, monkeypatch):
+def test_neither_the_screen_nor_the_size_of_any_lot_changes_a_count(mode, seed, monkeypatch):
     program = random_program(seed)
     expected = counts(findings(program, mode))
     monkeypatch.setattr(rows, "_WINDOW_ACCESSES", 64)
     monkeypatch.setattr(rows, "_ROWS_IN_CACHE", 3)
+    monkeypatch.setattr(rows, "_GROUP_ROWS", 4)
     monkeypatch.setattr(history, "_ROWS_BETWEEN_LOOKS", 1)
+    monkeypatch.setattr(order, "_MOST_BEHIND", 2)
     assert counts(findings(program, mode)) == expected
     monkeypatch.setattr(screen, "_claim_of", lambda role, reach: screen._EXCLUSIVE)
     assert counts(findings(program, mode)) == expected
@@ -148,3 +150,10 @@ def test_blocks_are_examined_as_they_finish(mode, monkeypatch, culprit, count):
         bar.sync 0; ld.shared.u32 %r2, [tile+4];"""
     found = launch(body, grid=2000, block=2, mode=mode, check=True, gpu="t4").findings
     assert [(f.kind, f.details["block"][0], f.count) for f in found] == [("race", culprit, 1)] * count
+
+
+def test_a_barrier_that_only_some_warps_count_does_not_hide_a_race(mode):
+    body = """.shared .b32 word; setp.lt.u32 %p0, %t, 32; setp.eq.u32 %p1, %t, 0; setp.eq.u32 %p2, %t, 32;
+        @%p0 barrier.sync 0; @!%p0 barrier.sync 0, 64;
+        @%p1 st.shared.u32 [word], 1; @%p2 st.shared.u32 [word], 2;"""
+    assert [f.kind for f in launch(body, block=64, mode=mode, check=True).findings] == ["race"]

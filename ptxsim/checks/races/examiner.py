@@ -14,7 +14,7 @@ from ptxsim.checks.races.order import LANE_BITS, Ledger
 from ptxsim.checks.races.precedence import Precedence
 from ptxsim.checks.races.proxies import ProxyFences
 from ptxsim.checks.races.roles import BLOCK, CLUSTER, DEVICE, Role
-from ptxsim.checks.races.rows import Rows
+from ptxsim.checks.races.rows import Rows, groups
 from ptxsim.checks.races.screen import Screen
 from ptxsim.checks.races.synchronisation import Synchronisation
 from ptxsim.checks.races.unwritten import unwritten_reads
@@ -44,7 +44,7 @@ class Examiner:
         self._shared_outlasts = False  # whether any access to shared memory is asynchronous
         # One history serves the shared memory of all blocks, and one the local memory of all threads.
         self.strides = {
-            "shared": aligned(launch.shared_size, 128),
+            "shared": aligned(launch.shared_size, 128),  # as in a wave
             "local": aligned(launch.program.kernel.frame_size, 16),
         }
 
@@ -86,8 +86,13 @@ class Examiner:
         return np.asarray(blocks[:, None] * size + np.arange(size))
 
     def _examine(self, memory: Buffer | str, parts: list[Rows]) -> None:
-        if not parts:
-            return
+        if parts and memory == "shared":
+            for group in groups(parts, self.strides["shared"] * self._launch.blocks_per_cluster):
+                self._examine_rows(memory, group)
+        elif parts:
+            self._examine_rows(memory, parts)
+
+    def _examine_rows(self, memory: Buffer | str, parts: list[Rows]) -> None:
         launch, roles = self._launch, list(self._numbers)
         order = Precedence(self._ledger, launch.warps_per_block)
         space, base = (memory, 0) if isinstance(memory, str) else ("global", memory.base)

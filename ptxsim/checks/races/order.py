@@ -21,6 +21,7 @@ LANE_BITS = 5  # an event is a step's number and a lane
 NOT_YET = (1 << 31) - 1  # later than any step
 _NO_ROLE = -1
 _TIME_BITS = 32
+_MOST_BEHIND = 1 << 16  # steps
 
 
 class Node:
@@ -61,7 +62,6 @@ class Ledger:
         self.ends = array("i")  # by step: itself, or if it is asynchronous the step that completes it
         self.views = [View(0, 0, (None,) * WARP_SIZE)]
         self.epochs, self.warp_epochs = array("q", [0]), array("q", [0])  # those of the views, for NumPy
-        self._view_numbers = {self.views[0]: 0}
         self._current: dict[int, int] = {}  # by warp, the number of its view
         self._performed: dict[tuple[int, int | None], int] = {}  # by strong step and line, their order
         self._holders, self._uses, self._steps = array("i"), array("i"), array("i")  # by ticket
@@ -79,6 +79,8 @@ class Ledger:
 
     def reserve(self, warps: Array, role: int, lasts: bool) -> int:
         """Give each warp a ticket, and return the first."""
+        if len(self._issued) > _MOST_BEHIND:
+            self.catch_up()
         first = len(self._holders)
         _extend(self._holders, warps)
         self._uses += array("i", [role]) * len(warps)
@@ -105,18 +107,27 @@ class Ledger:
         whole = self._performed.get((step, None), len(self._performed))
         return self._performed.get((step, address >> LINE_BITS), whole)
 
+    def view_number(self, warp: int) -> int:
+        return self._current.get(warp, 0)
+
     def view_of(self, warp: int) -> View:
-        return self.views[self._current.get(warp, 0)]
+        return self.views[self.view_number(warp)]
+
+    def add_view(self, view: View) -> int:
+        self.views.append(view)
+        self.epochs.append(view.epoch)
+        self.warp_epochs.append(view.warp_epoch)
+        return len(self.views) - 1
+
+    def give_view(self, warp: int, number: int) -> None:
+        if warp not in self._earlier_views:
+            self._earlier_views[warp] = self.view_number(warp)
+        self._current[warp] = number
+        self._changes.append(warp << _TIME_BITS | self.now)
+        self._changes.append(number)
 
     def update(self, warp: int, view: View) -> None:
-        number = self._view_numbers.setdefault(view, len(self.views))
-        if number == len(self.views):
-            self.views.append(view)
-            self.epochs.append(view.epoch)
-            self.warp_epochs.append(view.warp_epoch)
-        self._earlier_views.setdefault(warp, self._current.get(warp, 0))
-        self._current[warp] = number
-        self._changes.extend((warp << _TIME_BITS | self.now, number))
+        self.give_view(warp, self.add_view(view))
 
     def look_up(self, tickets: Array) -> tuple[Array, Array]:
         """Their steps, or -1 for those that have not issued; and their warps."""
@@ -142,7 +153,7 @@ class Ledger:
 
     def _views_at(self, warps: Array, steps: Array) -> Array:
         first_views = [
-            (warp << _TIME_BITS, self._earlier_views.get(warp, self._current.get(warp, 0)))
+            (warp << _TIME_BITS, self._earlier_views.get(warp, self.view_number(warp)))
             for warp in np.unique(warps).tolist()
         ]
         times, numbers = np.concatenate([first_views, np.array(self._changes).reshape(-1, 2)]).T

@@ -27,7 +27,8 @@ ROW = np.dtype(
 _ROWS_IN_CACHE = 2048
 _WINDOW_ACCESSES = 1 << 18
 _WINDOW_WORDS = 1 << 22
-_MOST_CUTS = 32  # since a scattered row is spelled out for every window
+_GROUP_ROWS = 1 << 17
+_MOST_CUTS = 32  # since each may cost a pass over all rows
 _CUT_ALIGNMENT = 32  # so that no access is cut
 
 
@@ -115,6 +116,18 @@ def windows(parts: Sequence[Rows]) -> Iterator[tuple[range, list[Rows]]]:
         window = range(start, stop)
         if found := filled([shelf.within(window) for shelf in shelves]):
             yield window, found
+
+
+def groups(parts: Sequence[Rows], unit: int) -> Iterator[list[Rows]]:
+    """Cut at some multiples of `unit`, which no row crosses, so that each group takes little memory."""
+    count = min(sum(len(part.table) for part in parts) // _GROUP_ROWS + 1, _MOST_CUTS)
+    low = min(int(part.table["start"].min()) for part in parts) // unit
+    high = max(int(part.table["start"].max()) for part in parts) // unit + 1
+    width = -(-(high - low) // count) * unit
+    numbers = [((part.table["start"] - low * unit) // width).astype(np.uint8) for part in parts]
+    for number in range(count):
+        if group := filled([part.pick(own == number) for part, own in zip(parts, numbers, strict=True)]):
+            yield group
 
 
 def filled(parts: Sequence[Rows]) -> list[Rows]:

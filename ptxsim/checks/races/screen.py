@@ -11,10 +11,11 @@ from ptxsim.checks.races.roles import Role
 from ptxsim.checks.races.rows import Rows, filled, windows
 from ptxsim.ptx.types import Array
 
-# An access lays a claim to its location: its thread's number plus one, minus its size if it is safe
-# beside all others of that size, or this if even its own thread's accesses may race with it.
-_EXCLUSIVE = -1 << 10
+# Accesses that lay the same claim to a location cannot race. A claim is the thread's number plus one;
+# or for a strong access whose scope covers everyone, minus its size.
 _UNCLAIMED = 0
+_BY_THREAD = 1
+_EXCLUSIVE = -1 << 10  # may race even with its own thread's accesses
 _EPOCH_BITS = 32
 
 
@@ -73,7 +74,7 @@ class Screen:
         for events, where in zip(accesses, places, strict=True):
             roles = self._order.roles[events.events >> LANE_BITS]
             claim, writes = self._claims[roles], np.flatnonzero(self._writes[roles])
-            claims.append(np.where(claim == _UNCLAIMED, self._order.threads(events.events) + 1, claim))
+            claims.append(np.where(claim == _BY_THREAD, self._order.threads(events.events) + 1, claim))
             held[where[:, writes]] = claims[-1][writes]
 
         is_contested = np.zeros(len(held), bool)
@@ -89,7 +90,6 @@ class Screen:
 
 
 def _claim_of(role: Role, reach: int) -> int:
-    """Unclaimed stands for the thread's own claim."""
     if role.lasts_until or role.proxy != "generic" or role.is_non_coherent:
         return _EXCLUSIVE
-    return -role.size if role.is_strong and role.reach >= reach else _UNCLAIMED
+    return -role.size if role.is_strong and role.reach >= reach else _BY_THREAD

@@ -28,9 +28,9 @@ class Synchronisation:
         self._ledger = ledger
         self._warps_per_block = warps_per_block
         self.blocks_per_cluster = blocks_per_cluster
-        self._barriers: defaultdict[tuple[int, int], Node] = defaultdict(
-            lambda: Node([], 0)
-        )  # by block and epoch
+        self._barriers: dict[tuple[int, int], Node] = {}  # by block and epoch
+        # By block and view: the barrier that comes next, and the view after it. Most warps share these.
+        self._passages: dict[tuple[int, int], tuple[Node, int]] = {}
         self._named_barriers: dict[tuple[int, int], Node] = {}  # by block and name, until complete
         self._whole_names: set[int] = set()  # of barriers, as some warp waited at them for the whole block
         self._other_names: set[int] = set()
@@ -46,22 +46,40 @@ class Synchronisation:
     def arrive(self, warp: int, name: int, warps_expected: int, waits: bool) -> None:
         """The warp takes the barrier's node at once, since it does nothing more until that is complete."""
         ledger, block = self._ledger, warp // self._warps_per_block
-        view = ledger.view_of(warp)
-        epoch = view.epoch
-        (self._whole_names if waits and not warps_expected else self._other_names).add(name)
-        if warps_expected:
-            node = self._named_barriers.setdefault((block, name), Node([], 0))
-            node.parents.add(Node(view.nodes, ledger.now, [warp], ALL_LANES))
-            if len(node.parents) >= warps_expected:
-                del self._named_barriers[block, name]
+        key = block, ledger.view_number(warp)
+        if waits and not warps_expected:
+            self._whole_names.add(name)
+            if key not in self._passages:
+                node, view = self._join_barrier(warp), ledger.view_of(warp)
+                after = View(node.epoch, view.warp_epoch + 1, (node,) * WARP_SIZE)
+                self._passages[key] = node, ledger.add_view(after)
+            node, number = self._passages[key]
+            ledger.give_view(warp, number)
         else:
-            epoch += 1
-            node = self._barriers[block, epoch]
-            node.block, node.epoch = block, epoch
-            node.parents.update(filter(None, view.nodes))
+            self._other_names.add(name)
+            node = (
+                self._join_named(warp, name, warps_expected) if warps_expected else self._join_barrier(warp)
+            )
+            if waits:
+                view = ledger.view_of(warp)
+                ledger.update(warp, View(view.epoch, view.warp_epoch + 1, (node,) * WARP_SIZE))
         node.time = ledger.now
-        if waits:
-            ledger.update(warp, View(epoch, view.warp_epoch + 1, (node,) * WARP_SIZE))
+
+    def _join_barrier(self, warp: int) -> Node:
+        view = self._ledger.view_of(warp)
+        key = warp // self._warps_per_block, view.epoch + 1
+        node = self._barriers.setdefault(key, Node([], 0))
+        node.block, node.epoch = key
+        node.parents.update(filter(None, view.nodes))
+        return node
+
+    def _join_named(self, warp: int, name: int, warps_expected: int) -> Node:
+        key = warp // self._warps_per_block, name
+        node = self._named_barriers.setdefault(key, Node([], 0))
+        node.parents.add(Node(self._ledger.view_of(warp).nodes, self._ledger.now, [warp], ALL_LANES))
+        if len(node.parents) >= warps_expected:
+            del self._named_barriers[key]
+        return node
 
     def meet(self, warp: int, lanes: int, is_whole_warp: bool) -> None:
         view, members = self._ledger.view_of(warp), lanes_in(lanes)
