@@ -1,6 +1,7 @@
 """Writes files, such as .npz files and captures, so that a failure leaves the old file whole."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from zipfile import ZIP_STORED, ZipFile
@@ -13,6 +14,26 @@ def check_folder(option: str, path: Path | None) -> None:
     """Before the work whose results go there."""
     if path and not path.parent.is_dir():
         raise Error(f"{option} {path}: there is no folder {path.parent}")
+
+
+def check_outputs(source: str, outputs: Mapping[str, Path | None]) -> None:
+    """Each option's file can be written, and is neither the input nor another's."""
+    owners = {os.path.realpath(source): "the input"}
+    for option, path in outputs.items():
+        if path is None:
+            continue
+        check_folder(option, path)
+        if path.exists() and not path.is_file():
+            raise Error(f"{option} {path}: it is not a plain file")
+        if not os.access(path.parent, os.W_OK):
+            raise Error(f"{option} {path}: cannot write in {path.parent}")
+        if (owner := owners.setdefault(os.path.realpath(path), option)) != option:
+            raise Error(f"{option} {path}: that file is also {owner}")
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as unfinished:
+        unfinished.write_text(text, encoding="utf-8", errors="replace")
 
 
 @contextmanager

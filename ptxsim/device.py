@@ -27,9 +27,10 @@ from ptxsim.functional.launch import Fault, Launch
 from ptxsim.functional.memory import DeviceMemory
 from ptxsim.functional.program import Machine, Program
 from ptxsim.functional.untimed import FunctionalEngine
+from ptxsim.garbage import building_to_keep, without_garbage_collection
 from ptxsim.occupancy import as_shape, block_limits, check_launch, cluster_shape
 from ptxsim.ptx import syntax
-from ptxsim.ptx.parse import building_to_keep, parse, parse_file, without_garbage_collection
+from ptxsim.ptx.parse import parse, parse_file
 from ptxsim.results import Finding, Report
 from ptxsim.settings import load_settings
 from ptxsim.timing.compiler import estimated_registers

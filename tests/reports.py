@@ -1,6 +1,8 @@
-"""Short ways to get a report from the command line."""
+"""Short ways to get a report from the command line, and to read its page."""
 
+import re
 import shlex
+from html.parser import HTMLParser
 from pathlib import Path
 
 from click.testing import CliRunner
@@ -22,3 +24,31 @@ def run_kernel(folder, body, options, *more, preamble=""):
     """The kernel has one pointer, in %x."""
     (folder / "k.ptx").write_text(kernel_source(body, ["x"], preamble))
     return run_file(folder / "k.ptx", options, *more)
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.elements, self._words, self._section = [], {}, None
+        self.source = path.read_text(encoding="utf-8")
+        self.feed(self.source)
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+        if tag in ("section", "header"):
+            self._section = dict(attributes).get("id", tag)
+
+    def handle_data(self, data):
+        self._words.setdefault(self._section, []).extend(data.split())
+
+    def __getitem__(self, section):
+        return " ".join(self._words.get(section, []))
+
+    def assert_inert(self):
+        """Nothing runs, nothing is fetched, and every link leads to a place on the page."""
+        places = {f"#{attributes['id']}" for _, attributes in self.elements if "id" in attributes}
+        for tag, attributes in self.elements:
+            assert tag not in ("script", "img", "link", "iframe", "object")
+            assert not any(name.startswith("on") or name == "src" for name in attributes)
+            assert "href" not in attributes or attributes["href"] in places
+        assert not re.search(r"url\(|@import", self.source)

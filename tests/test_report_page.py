@@ -4,46 +4,19 @@ import os
 import re
 import subprocess
 import sys
-from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-from reports import MESSAGE, SAMPLES, run_file, run_kernel
+from reports import MESSAGE, SAMPLES, Page, run_file, run_kernel
 
 import ptxsim
-from ptxsim.report.page import Heading, page_html
+from ptxsim.ptx.syntax import Module
+from ptxsim.report.launch import EndedLaunch
+from ptxsim.report.page import launch_page
 
 ONE_WARP = "--grid 1 --block 32 --arg x=u32:zeros:1024"
 INCREMENT = "mad.wide.u32 %rd1, %i, 4, %x; ld.global.u32 %r1, [%rd1];\nadd.u32 %r1, %r1, 1; st.global.u32 [%rd1], %r1;"
 HOSTILE = "<img src=x onerror='alert(1)'>&amp;{{7*7}}"
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.elements, self._words, self._section = [], {}, None
-        self.source = path.read_text(encoding="utf-8")
-        self.feed(self.source)
-
-    def handle_starttag(self, tag, attributes):
-        self.elements.append((tag, dict(attributes)))
-        if tag in ("section", "header"):
-            self._section = dict(attributes).get("id", tag)
-
-    def handle_data(self, data):
-        self._words.setdefault(self._section, []).extend(data.split())
-
-    def __getitem__(self, section):
-        return " ".join(self._words.get(section, []))
-
-    def assert_inert(self):
-        """Nothing runs, nothing is fetched, and every link leads to a place on the page."""
-        places = {f"#{attributes['id']}" for _, attributes in self.elements if "id" in attributes}
-        for tag, attributes in self.elements:
-            assert tag not in ("script", "img", "link", "iframe", "object")
-            assert not any(name.startswith("on") or name == "src" for name in attributes)
-            assert "href" not in attributes or attributes["href"] in places
-        assert not re.search(r"url\(|@import", self.source)
 
 
 @pytest.fixture
@@ -142,8 +115,12 @@ def test_buffer_names_and_printed_text_stay_text(html):
     arrays = [device.array(np.full(64, value, np.uint32), name=HOSTILE) for value in (7, 0, 0)]
     report = device.load(SAMPLES / "stale_message.ptx").get_function("stale_message")(2, 1, arrays)
     report.output = f"</pre>{HOSTILE}"
-    heading = Heading(f"</title>{HOSTILE}", [HOSTILE], True)
-    html.write_text(page_html(heading, report, [(HOSTILE, "= 42")], {}, None, []), encoding="utf-8")
+    report.cycles = None  # so that the page needs no settings
+    surroundings = {}, Module("k.ptx", ""), html.parent
+    launch = EndedLaunch(
+        f"</title>{HOSTILE}", "", [HOSTILE], 2, report, True, *surroundings, [(HOSTILE, "= 42")]
+    )
+    html.write_text(launch_page(launch), encoding="utf-8")
     page = Page(html)
     page.assert_inert()
     assert page["findings"].count(f"{HOSTILE}[0]") == 2

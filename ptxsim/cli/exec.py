@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from ptxsim.archives import check_folder, replacing
+from ptxsim.archives import check_outputs, write_text
 from ptxsim.cli import SIGNALLED, options
 from ptxsim.errors import Error
 from ptxsim.rig import Rig, load_machine
@@ -25,12 +25,11 @@ from ptxsim.toolchain.names import demangling_errors
 @options.check_option
 @options.seed_option
 @options.max_cycles_option
-@click.option(
-    "--report",
-    type=click.Path(dir_okay=False, path_type=Path),
-    metavar="OUT.json",
-    help="Save the report of every launch.",
-)
+@options.registers_option
+@click.option("--report", type=options.OUTPUT, metavar="OUT.json", help="Save the report of every launch.")
+@options.profile_option
+@options.html_option
+@options.trace_option
 def exec_(
     program: str,
     arguments: tuple[str, ...],
@@ -40,7 +39,11 @@ def exec_(
     check: bool,
     seed: int,
     max_cycles: int | None,
+    registers: int | None,
     report: Path | None,
+    profile: bool,
+    html: Path | None,
+    trace: Path | None,
 ) -> None:
     """Run a CUDA program: a .cu file, or a binary built with `-cudart shared`.
 
@@ -48,22 +51,39 @@ def exec_(
     """
     if sys.platform != "linux":
         raise Error("exec needs Linux")
-    check_folder("--report", report)
+    check_outputs(program, {"--report": report, "--html": html, "--trace": trace})
+    if mode != "timed" and (profile or trace):
+        raise Error("--profile and --trace need timed mode, since functional mode has no cycles")
     require_extra()
     from ptxsim.runtime.journal import Journal  # here, so that other commands start quickly
     from ptxsim.runtime.program import run_program
 
+    assignments = options.with_registers(assignments, registers)
     machine = load_machine(gpu, options.overrides(assignments))
     make_device = partial(Rig, machine, mode=mode, check=check, seed=seed, max_cycles=max_cycles)
-    journal = Journal(keeps_launches=report is not None)
+    journal = Journal(
+        machine.settings,
+        Path(program).parent,
+        keeps_reports=bool(report),
+        counts_lines=mode == "timed" and bool(profile or html or trace),
+        traces=bool(trace),
+    )
     with demangling_errors():
         status = run_program(program, arguments, make_device, journal)
 
     if status < 0:
         click.echo(f"ptxsim: {program} was ended by a signal: {signal.strsignal(-status)}", err=True)
         status = SIGNALLED - status
-    journal.summarise(f"{machine.name}, {mode}" + (f", seed {seed}" if seed else ""))
-    if report:
-        with replacing(report) as unfinished:
-            unfinished.write_text(json.dumps({"launches": journal.launches}, indent=2), encoding="utf-8")
+    setting = [machine.name, mode, *[f"seed {seed}"] * bool(seed)]
+    try:
+        journal.summarise(", ".join(setting))
+        if profile:
+            journal.print_profiles()
+    finally:  # even if nobody reads the summary to its end
+        if report:
+            write_text(report, json.dumps({"launches": journal.reports}, indent=2))
+        if html:
+            write_text(html, journal.page(Path(program).name, [*setting, *["checked"] * check, *assignments]))
+        if trace:
+            write_text(trace, journal.trace(Path(program).name))
     sys.exit(1 if journal.has_fault or (check and journal.places) else status)

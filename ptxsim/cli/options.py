@@ -4,6 +4,7 @@ import os
 import tomllib
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
@@ -14,6 +15,7 @@ from ptxsim.settings import PRESETS
 
 Command = Callable[..., None]
 
+OUTPUT = click.Path(dir_okay=False, path_type=Path)
 _MOST_JOBS_BY_DEFAULT = 8
 
 gpu_option = click.option(
@@ -35,6 +37,16 @@ check_option = click.option(
 max_cycles_option = click.option(
     "--max-cycles", type=int, metavar="N", help="Give up on a launch, as on a hang, after this many cycles."
 )
+registers_option = click.option(
+    "--registers", type=int, metavar="N", help="Registers for each thread, in place of the estimate."
+)
+profile_option = click.option(
+    "--profile", is_flag=True, help="Show where the time goes: units, stalls, occupancy and lines."
+)
+html_option = click.option(
+    "--html", type=OUTPUT, metavar="OUT.html", help="Write the report as one web page."
+)
+trace_option = click.option("--trace", type=OUTPUT, metavar="OUT.json", help="Write a timeline for Perfetto.")
 runs_option = click.option(
     "--runs",
     type=click.IntRange(1, 10**9),
@@ -81,6 +93,10 @@ def shape(option: str, text: str) -> list[int]:
         return [int(size) for size in text.split(",")]
     except ValueError:
         raise Error(f"{option} takes X, X,Y or X,Y,Z in whole numbers, not {text!r}") from None
+
+
+def with_registers(assignments: tuple[str, ...], registers: int | None) -> tuple[str, ...]:
+    return assignments if registers is None else (*assignments, f"compiler.registers={registers}")
 
 
 def overrides(assignments: tuple[str, ...]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import click
 
 from ptxsim.archives import check_folder
 from ptxsim.arguments import encode_argument
+from ptxsim.cli import options
 from ptxsim.cli.launching import LaunchOptions, launch_options, only_kernel, read_arguments
 from ptxsim.errors import Error, PtxError
 from ptxsim.functional.memory import DeviceMemory
@@ -26,7 +27,7 @@ _ENTRY = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)|(\.entry\s+[\w$%]+\s*(?:\([^()]*
 @click.option(
     "-o",
     "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=options.OUTPUT,
     help=f"The capture to write. By default, the kernel's file with {SUFFIX}, in this folder.",
 )
 @click.option("--runs", type=click.IntRange(1), default=1, metavar="N", help="Keep each distinct output.")

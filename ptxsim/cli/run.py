@@ -1,6 +1,5 @@
 """ptxsim run"""
 
-import os
 import sys
 from dataclasses import replace
 from math import prod
@@ -10,33 +9,30 @@ from typing import Any
 import click
 import numpy as np
 
-from ptxsim.archives import check_folder, new_archive, replacing
+from ptxsim.archives import check_outputs, new_archive, write_text
 from ptxsim.cli import options
 from ptxsim.cli.launching import LaunchOptions, launch_options, plan_of, title_of
 from ptxsim.errors import Error
 from ptxsim.plan import Plan
 from ptxsim.ptx.types import Array
-from ptxsim.report.analysis import Analysis
 from ptxsim.report.json import run_json
+from ptxsim.report.launch import EndedLaunch
+from ptxsim.report.profile import print_profile
 from ptxsim.report.progress import progress_bar
-from ptxsim.report.terminal import BufferChange, buffer_rows, print_run
+from ptxsim.report.terminal import BufferChange, buffer_rows, plain_console, print_run
 from ptxsim.results import Report
 from ptxsim.toolchain.names import demangled
-
-_OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
 @launch_options
 @options.mode_option
 @options.seed_option
-@click.option(
-    "--registers", type=int, metavar="N", help="Registers for each thread, in place of the estimate."
-)
-@click.option("--save", type=_OUTPUT, metavar="OUT.npz", help="Save the buffers.")
-@click.option("--profile", is_flag=True, help="Show where the time goes: units, stalls, occupancy and lines.")
-@click.option("--html", type=_OUTPUT, metavar="OUT.html", help="Write the report as one web page.")
-@click.option("--trace", type=_OUTPUT, metavar="OUT.json", help="Write a timeline for Perfetto.")
+@options.registers_option
+@click.option("--save", type=options.OUTPUT, metavar="OUT.npz", help="Save the buffers.")
+@options.profile_option
+@options.html_option
+@options.trace_option
 @click.option("--watch", multiple=True, metavar="NAME[INDEX]", help="List every event on this element.")
 @click.option(
     "--expect", multiple=True, metavar="NAME=FILE.npy", help="Compare a buffer with this afterwards."
@@ -58,11 +54,10 @@ def run(
     **tolerances: Any,
 ) -> None:
     """Run a kernel, and show what it changed, what it cost and what went wrong."""
-    _check_outputs(given.file, {"--save": save, "--html": html, "--trace": trace})
+    check_outputs(given.file, {"--save": save, "--html": html, "--trace": trace})
     if not expect and any(value is not None for value in tolerances.values()):
         raise Error("a tolerance needs --expect")
-    if registers is not None:
-        given = replace(given, assignments=(*given.assignments, f"compiler.registers={registers}"))
+    given = replace(given, assignments=options.with_registers(given.assignments, registers))
     plan = replace(plan_of(given), mode=mode, seed=seed)
     if expect:  # imported here to keep a plain run's start quick
         from ptxsim.cli.expecting import differences_from, read_expected
@@ -79,66 +74,32 @@ def run(
         if expect:
             differences = differences_from(expected, results, Tolerance(**tolerances), plan)
 
-    title = f"{title_of(given, plan)}, {mode}" + (f", seed {seed}" if seed else "")
+    compared = [(d.name, f"{d.differing:,} of {d.elements:,} differ from --expect") for d in differences]
+    launch = _ended(given, plan, report, finished=changes is not None)
     try:
         if as_json:
             shown = replace(report, lines=report.lines if profile else [], timeline={})
             click.echo(expectations_json(shown, differences) if expect else run_json(shown))
         else:
-            _print(title, plan, report, changes, profile)
+            _print(launch, changes, profile)
             if differences:
                 print_expectations(differences)
     finally:  # even if nobody reads the report to its end
         if save and results is not None:
             _save(save, results)
         if html:
-            compared = [
-                (d.name, f"{d.differing:,} of {d.elements:,} differ from --expect") for d in differences
-            ]
-            _write(html, _page(given, plan, report, buffer_rows(changes) + compared, changes is not None))
+            from ptxsim.report.page import launch_page
+
+            write_text(html, launch_page(replace(launch, buffers=buffer_rows(changes) + compared)))
         if trace:
             from ptxsim.report.trace import trace_json
 
-            clock_mhz = plan.machine.settings["sm.clock_mhz"]
-            _write(trace, trace_json(title, report, plan.tree, clock_mhz, prod(plan.grid)))
+            write_text(trace, trace_json(launch.title, [launch]))
     differs = any(found.differing for found in differences)
     sys.exit(1 if changes is None or differs or (given.check and report.findings) else 0)
 
 
-def _check_outputs(file: str, outputs: dict[str, Path | None]) -> None:
-    owners = {os.path.realpath(file): "the input"}
-    for option, path in outputs.items():
-        if path is None:
-            continue
-        check_folder(option, path)
-        if path.exists() and not path.is_file():
-            raise Error(f"{option} {path}: it is not a plain file")
-        if not os.access(path.parent, os.W_OK):
-            raise Error(f"{option} {path}: cannot write in {path.parent}")
-        if (owner := owners.setdefault(os.path.realpath(path), option)) != option:
-            raise Error(f"{option} {path}: that file is also {owner}")
-
-
-def _analysis(plan: Plan, report: Report) -> Analysis | None:
-    return None if report.cycles is None else Analysis(report.metrics, plan.machine.settings, prod(plan.grid))
-
-
-def _print(title: str, plan: Plan, report: Report, changes: list[BufferChange] | None, profile: bool) -> None:
-    analysis = _analysis(plan, report)
-    print_run(title, report, changes, analysis.summary_rows() if analysis and changes is not None else [])
-    if analysis and profile:
-        from ptxsim.report.listing import source_lines
-        from ptxsim.report.profile import print_profile
-
-        print_profile(analysis, report.metrics, source_lines(report.lines, plan.tree.path))
-
-
-def _page(
-    given: LaunchOptions, plan: Plan, report: Report, buffers: list[tuple[str, str]], finished: bool
-) -> str:
-    from ptxsim.report.listing import source_lines
-    from ptxsim.report.page import Heading, page_html
-
+def _ended(given: LaunchOptions, plan: Plan, report: Report, finished: bool) -> EndedLaunch:
     shapes = {
         "grid": given.grid,
         "block": given.block,
@@ -149,16 +110,23 @@ def _page(
     facts = [Path(given.file).name, plan.machine.name, plan.mode]
     facts += [f"{name} {value}" for name, value in shapes.items() if value]
     facts += [*["warm"] * given.warm, *["checked"] * given.check, *given.assignments]
-    heading, lines = (
-        Heading(demangled(plan.kernel), facts, finished),
-        source_lines(report.lines, plan.tree.path),
+    return EndedLaunch(
+        kernel=demangled(plan.kernel),
+        title=f"{title_of(given, plan)}, {plan.mode}" + (f", seed {plan.seed}" if plan.seed else ""),
+        facts=facts,
+        blocks=prod(plan.grid),
+        report=report,
+        finished=finished,
+        settings=plan.machine.settings,
+        module=plan.tree,
+        folder=Path(plan.tree.path).parent,
     )
-    return page_html(heading, report, buffers, plan.machine.settings, _analysis(plan, report), lines)
 
 
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as unfinished:
-        unfinished.write_text(text, encoding="utf-8", errors="replace")
+def _print(launch: EndedLaunch, changes: list[BufferChange] | None, profile: bool) -> None:
+    print_run(launch.title, launch.report, changes, launch.verdict())
+    if profile:
+        print_profile(plain_console(), launch)
 
 
 def _save(path: Path, arrays: dict[str, Array]) -> None:

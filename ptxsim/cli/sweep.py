@@ -27,7 +27,6 @@ from ptxsim.rig import changed, load_machine
 
 _MOST_POINTS = 10_000
 _QUICK_SAVE_SECONDS = 0.05
-_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
@@ -43,9 +42,11 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     "--metric", "metrics", multiple=True, metavar="NAME", help="Add a metric to the table and plot."
 )
 @options.seed_option
-@click.option("--csv", type=_FILE, metavar="OUT.csv", help="Save every metric of each point, as it finishes.")
 @click.option(
-    "--plot", type=_FILE, metavar="OUT.png", help="Draw against the first setting: PNG, SVG or PDF."
+    "--csv", type=options.OUTPUT, metavar="OUT.csv", help="Save every metric of each point, as it finishes."
+)
+@click.option(
+    "--plot", type=options.OUTPUT, metavar="OUT.png", help="Draw against the first setting: PNG, SVG or PDF."
 )
 @options.workers_options
 @options.json_option

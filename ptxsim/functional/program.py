@@ -12,7 +12,7 @@ from ptxsim.functional.image import Image, Layout
 from ptxsim.functional.memory import Buffer
 from ptxsim.functional.special import DYNAMIC_SHARED_START, GRID_WORKSPACE, WIDE
 from ptxsim.functional.stack import aligned
-from ptxsim.ptx.parse import building_to_keep
+from ptxsim.garbage import building_to_keep
 from ptxsim.ptx.syntax import Function
 from ptxsim.ptx.types import B32, B64, DType
 

@@ -1,10 +1,7 @@
 """Reads PTX files and text, and explains what is wrong with those that do not parse."""
 
-import gc
 import re
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from os import PathLike
 
@@ -12,13 +9,13 @@ import numpy as np
 from lark import Lark, Token, UnexpectedInput, UnexpectedToken
 
 from ptxsim.errors import PtxError
+from ptxsim.garbage import building_to_keep
 from ptxsim.grammar import read_grammar
 from ptxsim.ptx.syntax import BadStatement, Module
 from ptxsim.ptx.tree_builder import TreeBuilder
 
 MAX_BYTES = 64 << 20
 MAX_NESTING = 200
-_MANY_OBJECTS = 100_000
 
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*+|/\*.*?(?:\*/|\Z)|"(?:\\[^\n]|[^"\\\n])*+"?', re.DOTALL)
 _INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?(?:// end inline asm|\Z)", re.DOTALL)
@@ -73,28 +70,6 @@ def _run_parser(module: Module, code: str) -> None:
         raise _syntax_error(module, code, error, before.end_line or 1) from None
     except BadStatement as problem:
         raise module.error(taken.end_line or 1, problem) from None
-
-
-@contextmanager
-def without_garbage_collection() -> Iterator[None]:
-    """For work that makes millions of small objects that stay alive: scanning them is a waste of time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@contextmanager
-def building_to_keep() -> Iterator[None]:
-    """Also spares a large result the scans that would age it, by making everything old at once."""
-    with without_garbage_collection():
-        yield
-        if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
-            gc.freeze()
-            gc.unfreeze()
 
 
 def _check_size(size: int, path: str) -> None:

@@ -65,12 +65,12 @@ class SourceLine:
         return hints
 
 
-def source_lines(lines: Sequence[PtxLine], ptx_path: str) -> list[SourceLine]:
+def source_lines(lines: Sequence[PtxLine], ptx_path: Path) -> list[SourceLine]:
     """In order, with PTX last. Inlined code counts against the line that called it."""
     found: dict[tuple[bool, str, int], SourceLine] = {}
     total = max(sum(line["warp_cycles"] for line in lines), 1)
     for line in lines:
-        is_ptx, file, number = True, Path(ptx_path).name, line["line"]
+        is_ptx, file, number = True, ptx_path.name, line["line"]
         if line["source"]:
             file, _, digits = line["source"].rpartition(" from ")[2].rpartition(":")
             is_ptx, number = False, int(digits)
@@ -79,7 +79,7 @@ def source_lines(lines: Sequence[PtxLine], ptx_path: str) -> list[SourceLine]:
         )
         group.ptx.append(line)
         group.share += line["warp_cycles"] / total
-    _quote((group for group in found.values() if not group.is_ptx), Path(ptx_path).parent)
+    _quote((group for group in found.values() if not group.is_ptx), ptx_path.parent)
     return [found[key] for key in sorted(found)]
 
 

@@ -1,4 +1,4 @@
-"""A launch as one HTML page, with no scripts and nothing to fetch."""
+"""A launch, or a program's launches, as one HTML page, with no scripts and nothing to fetch."""
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
@@ -7,34 +7,41 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import ptxsim
-from ptxsim.report.analysis import Analysis, block_limits, scarcest_resources
+from ptxsim.report.analysis import block_limits, scarcest_resources
 from ptxsim.report.hierarchy import hierarchy
+from ptxsim.report.launch import EndedLaunch
 from ptxsim.report.listing import SourceLine, costliest, hinted
 from ptxsim.report.terminal import counted, printable
 from ptxsim.report.watch import watch_table
-from ptxsim.results import Finding, Report
-from ptxsim.settings import Settings
+from ptxsim.results import Finding
 
 _MOST_PTX_LINES = 3000
 _MOST_FINDINGS = 100
 _WIDEST_VALUE = 7
 
 
-class Heading(NamedTuple):
+class KernelTotal(NamedTuple):
     kernel: str
-    facts: list[str]
-    finished: bool
+    launches: int
+    cycles: int | None
+    warp_instructions: int
 
 
-def page_html(
-    heading: Heading,
-    report: Report,
-    buffers: Sequence[tuple[str, str]],
-    settings: Settings,
-    analysis: Analysis | None,
-    lines: Sequence[SourceLine],
+def launch_page(launch: EndedLaunch) -> str:
+    return _render("page.html", title=launch.kernel, facts=launch.facts, contents=_contents(launch))
+
+
+def program_page(
+    title: str, facts: list[str], totals: Sequence[KernelTotal], launches: Sequence[EndedLaunch]
 ) -> str:
-    """`analysis` is None in functional mode."""
+    costs = {total: total.cycles or total.warp_instructions for total in totals}
+    whole = max(sum(costs.values()), 1)
+    shares = sorted(((total, cost / whole) for total, cost in costs.items()), key=lambda pair: -pair[1])
+    contents = [_contents(launch) for launch in launches]
+    return _render("program.html", title=title, facts=facts, shares=shares, launches=contents)
+
+
+def _render(template: str, **values: Any) -> str:
     templates = Environment(
         loader=PackageLoader("ptxsim.report"),
         autoescape=True,
@@ -49,29 +56,29 @@ def page_html(
         "printable": printable,
         "values": _values,
     }
+    return templates.get_template(template).render(version=ptxsim.__version__, **values)
+
+
+def _contents(launch: EndedLaunch) -> dict[str, Any]:
+    """The arguments of the macro in launch.html."""
+    report, analysis, lines = launch.report, launch.analysis, launch.lines
     ptx = sorted((each for line in lines for each in line.ptx), key=lambda each: -each["warp_cycles"])
     listed = {each["line"] for each in ptx[:_MOST_PTX_LINES]}
     shown = [line for line in lines if not line.is_ptx or line.number in listed]
-    return templates.get_template("page.html").render(
-        version=ptxsim.__version__,
-        heading=heading,
-        report=report,
-        metrics=report.metrics,
-        finished=heading.finished,
-        buffers=buffers,
-        analysis=analysis,
-        limits=block_limits(report.metrics),
-        scarcest=scarcest_resources(report.metrics),
-        hierarchy=analysis and hierarchy(report.metrics, settings, analysis),
-        files=[(file, list(group)) for file, group in groupby(shown, lambda line: line.file)],
-        costliest=costliest(shown),
-        hinted=hinted(shown),
-        listed=listed,
-        unlisted=len(ptx) - len(listed),
-        findings=report.findings[:_MOST_FINDINGS],
-        flagged=_flagged(report.findings[:_MOST_FINDINGS], shown),
-        watched={location: "\n".join(watch_table(events)) for location, events in report.watched.items()},
-    )
+    return {
+        "launch": launch,
+        "limits": block_limits(report.metrics),
+        "scarcest": scarcest_resources(report.metrics),
+        "hierarchy": analysis and hierarchy(report.metrics, launch.settings, analysis),
+        "files": [(file, list(group)) for file, group in groupby(shown, lambda line: line.file)],
+        "costliest": costliest(shown),
+        "hinted": hinted(shown),
+        "listed": listed,
+        "unlisted": len(ptx) - len(listed),
+        "findings": report.findings[:_MOST_FINDINGS],
+        "flagged": _flagged(report.findings[:_MOST_FINDINGS], shown),
+        "watched": {location: "\n".join(watch_table(events)) for location, events in report.watched.items()},
+    }
 
 
 def _flagged(findings: Sequence[Finding], lines: Sequence[SourceLine]) -> dict[str, dict[str, int]]:

@@ -1,18 +1,22 @@
 """The fuller view of a timed launch, as text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from textwrap import shorten
 
-from ptxsim.report.analysis import Analysis, block_limits, scarcest_resources
+from rich.console import Console
+
+from ptxsim.report.analysis import block_limits, scarcest_resources
+from ptxsim.report.launch import EndedLaunch
 from ptxsim.report.listing import SourceLine, costliest, hinted
-from ptxsim.report.terminal import plain_console
 
 _LINES_SHOWN = 5
 _HINTED_LINES_SHOWN = 4
 _CODE_WIDTH = 70
 
 
-def print_profile(analysis: Analysis, metrics: Mapping[str, float], lines: Sequence[SourceLine]) -> None:
+def print_profile(console: Console, launch: EndedLaunch) -> None:
+    analysis, metrics, lines = launch.analysis, launch.report.metrics, launch.lines
+    assert analysis
     limits = block_limits(metrics)
     registers = int(metrics["launch__registers_per_thread"])
     sections: dict[str, Sequence[Sequence[str]]] = {
@@ -43,7 +47,6 @@ def print_profile(analysis: Analysis, metrics: Mapping[str, float], lines: Seque
             (line.place, hint) for line in hinted(lines)[:_HINTED_LINES_SHOWN] for hint in line.hints()
         ],
     }
-    console = plain_console()
     for heading, rows in sections.items():
         if rows:
             console.print(f"\n{heading}", style="bold")

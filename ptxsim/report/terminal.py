@@ -29,9 +29,9 @@ class BufferChange(NamedTuple):
         return np.flatnonzero(self.before.ravel().view(bits) != self.after.ravel().view(bits))
 
 
-def plain_console() -> Console:
+def plain_console(stderr: bool = False) -> Console:
     """Names and source lines are the user's text, so nothing in them is markup."""
-    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def counted(number: int, noun: str) -> str:
@@ -54,9 +54,7 @@ def print_run(
     rows = [*buffer_rows(changes), *cost_rows(report), *verdict]
     if not report.findings:
         rows.append(("findings", "none"))
-    width = max(len(label) for label, _ in rows)
-    for label, text in rows:
-        console.print(Text.assemble("  ", (label.ljust(width), "cyan"), "  ", text))
+    print_rows(console, rows)
     for location, events in report.watched.items():
         console.print(f"\nwatch {location}", style="bold")
         console.out("\n".join(f"  {row}" for row in watch_table(events)), highlight=False)
@@ -64,6 +62,12 @@ def print_run(
         console.print(finding_text(finding))
     if len(report.findings) > _FINDINGS_SHOWN:
         console.print(f"\nand {len(report.findings) - _FINDINGS_SHOWN} more findings; --json lists them all")
+
+
+def print_rows(console: Console, rows: Sequence[tuple[str, str]], indent: str = "  ") -> None:
+    width = max(len(label) for label, _ in rows)
+    for label, text in rows:
+        console.print(Text.assemble(indent, (label.ljust(width), "cyan"), "  ", text))
 
 
 def buffer_rows(changes: list[BufferChange] | None) -> list[tuple[str, str]]:

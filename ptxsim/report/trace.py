@@ -1,38 +1,51 @@
-"""A launch's timeline in Chrome's trace format, which Perfetto loads."""
+"""A timeline of launches in Chrome's trace format, which Perfetto loads."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import Any
 
-from ptxsim.ptx.syntax import Module
-from ptxsim.results import Report
+from ptxsim.report.launch import EndedLaunch
 from ptxsim.timing.core.trace import MOST_ROWS
 
 Event = dict[str, Any]
 Row = Mapping[str, int]
+Tracks = dict[tuple[int, int], tuple[str, str]]  # the names of their process and thread
 
 # Perfetto shows these numbers after the names, and takes a thread with its process's number for the main one.
 _GPU, _FIRST_SM, _FIRST_TRACK = 999, 1000, 10_000
 _TRACKS_IN_PLACE = 33  # one for its blocks, and one for each warp
 
 
-def trace_json(title: str, report: Report, module: Module, clock_mhz: int, blocks: int) -> str:
-    """`blocks` is the size of the grid."""
-    timeline = _Timeline(report, clock_mhz)
-    omissions = timeline.omissions(blocks)
-    events = [
-        *timeline.launch(title, omissions),
-        *timeline.blocks(),
-        *timeline.instructions(module),
-        *timeline.findings(),
-    ]
+def trace_json(title: str, launches: Sequence[EndedLaunch], omissions: Sequence[str] = ()) -> str:
+    """The launches follow each other with no gap. `omissions` tells of those that are left out."""
+    tracks: Tracks = {}
+    events: list[Event] = []
+    all_notes, start = [], 0
+    for launch in launches:
+        timeline = _Timeline(launch, start, tracks)
+        notes = [*timeline.omissions(), *(omissions if launch is launches[-1] else ())]
+        events += [
+            *timeline.launch(notes),
+            *timeline.blocks(),
+            *timeline.instructions(),
+            *timeline.findings(),
+        ]
+        all_notes += notes
+        start += launch.report.cycles or 0
     contents = {
         "displayTimeUnit": "ns",
-        "otherData": {"title": title, "omissions": omissions},
-        "traceEvents": [*timeline.names(), *events],
+        "otherData": {"title": title, "omissions": list(dict.fromkeys(all_notes))},
+        "traceEvents": [*_names(tracks), *events],
     }
     return json.dumps(contents, separators=(",", ":"))
+
+
+def _names(tracks: Tracks) -> Iterator[Event]:
+    for pid, name in {pid: process for (pid, _), (process, _) in tracks.items()}.items():
+        yield {"name": "process_name", "ph": "M", "pid": pid, "args": {"name": name}}
+    for (pid, tid), (_, name) in tracks.items():
+        yield {"name": "thread_name", "ph": "M", "pid": pid, "tid": tid, "args": {"name": name}}
 
 
 def _opcode(text: str) -> str:
@@ -42,16 +55,22 @@ def _opcode(text: str) -> str:
 
 
 class _Timeline:
-    def __init__(self, report: Report, clock_mhz: int) -> None:
-        self._report = report
-        self._clock_mhz = clock_mhz
-        self._end = report.cycles or 0
-        self._blocks: Sequence[Row] = report.timeline["blocks"]
-        self._issues: Sequence[Row] = report.timeline["issues"]
-        self._tracks: dict[tuple[int, int], tuple[str, str]] = {}  # the names of their process and thread
+    """The events of one launch. It adds the tracks that it uses to `tracks`."""
 
-    def omissions(self, blocks: int) -> list[str]:
-        notes = []
+    def __init__(self, launch: EndedLaunch, start: int, tracks: Tracks) -> None:
+        self._launch = launch
+        self._report = report = launch.report
+        self._clock_mhz: int = launch.settings["sm.clock_mhz"]
+        self._start = start
+        self._end = report.cycles or 0
+        self._blocks: Sequence[Row] = report.timeline.get("blocks", ())
+        self._issues: Sequence[Row] = report.timeline.get("issues", ())
+        self._tracks = tracks
+
+    def omissions(self) -> list[str]:
+        if not self._report.timeline:
+            return ["blocks and instructions are shown only for early launches"]
+        notes, blocks = [], self._launch.blocks
         if len(self._blocks) < blocks:
             notes.append(f"only the first {len(self._blocks):,} of {blocks:,} blocks to finish are shown")
         followed = sorted({row["sm"] for row in self._issues})
@@ -63,8 +82,8 @@ class _Timeline:
             )
         return notes
 
-    def launch(self, title: str, omissions: list[str]) -> Iterator[Event]:
-        yield self._slice(title, self._gpu_track(0, "launch"), 0, self._end, cycles=self._end)
+    def launch(self, omissions: list[str]) -> Iterator[Event]:
+        yield self._slice(self._launch.title, self._gpu_track(0, "launch"), 0, self._end, cycles=self._end)
         for number, note in enumerate(omissions, 2):
             yield self._slice(f"cut short: {note}", self._gpu_track(number, "cut short"), 0, self._end)
 
@@ -74,10 +93,10 @@ class _Timeline:
             track = self._sm_track(row, 0, "")
             yield self._slice(f"block {row['block']}", track, start, end, cycle=start, cycles=end - start)
 
-    def instructions(self, module: Module) -> Iterator[Event]:
+    def instructions(self) -> Iterator[Event]:
         """A slice has what a warp issues in one nanosecond, and lasts until the warp issues again."""
         sources = {line["line"]: f"  ({line['source']})" for line in self._report.lines if line["source"]}
-        texts = {line: module.quote(line) for line in {row["line"] for row in self._issues}}
+        texts = {line: self._launch.module.quote(line) for line in {row["line"] for row in self._issues}}
         opcodes = {line: _opcode(text) for line, text in texts.items()}
         warps: dict[tuple[int, int], list[Row]] = {}
         for row in self._issues:
@@ -102,13 +121,6 @@ class _Timeline:
             track = self._gpu_track(1, "findings")
             yield {"name": finding.kind, "ph": "i", "s": "t", "ts": self._time(cycle), **track, "args": about}
 
-    def names(self) -> Iterator[Event]:
-        """Of the tracks that have been used."""
-        for pid, name in {pid: process for (pid, _), (process, _) in self._tracks.items()}.items():
-            yield {"name": "process_name", "ph": "M", "pid": pid, "args": {"name": name}}
-        for (pid, tid), (_, name) in self._tracks.items():
-            yield {"name": "thread_name", "ph": "M", "pid": pid, "tid": tid, "args": {"name": name}}
-
     def _gpu_track(self, number: int, name: str) -> Event:
         self._tracks[_GPU, _FIRST_TRACK + number] = "GPU", name
         return {"pid": _GPU, "tid": _FIRST_TRACK + number}
@@ -124,4 +136,4 @@ class _Timeline:
 
     def _time(self, cycle: int) -> float:
         """In microseconds. Perfetto counts whole nanoseconds, and its rounding would make slices overlap."""
-        return cycle * 1000 // self._clock_mhz / 1000
+        return (self._start + cycle) * 1000 // self._clock_mhz / 1000

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
-from typing import Protocol
+from typing import Protocol, TypedDict
 
 from ptxsim.errors import Error
 from ptxsim.functional.heap import HEAP_BYTES
@@ -24,12 +24,23 @@ LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
 Work = Callable[["Caller"], None]
 
 
+class Wishes(TypedDict):
+    """Keywords of a kernel's call."""
+
+    profile: bool
+    trace: bool
+
+
 class Listener(Protocol):
     """Hears what the program does."""
 
     def launching(self, blocks: int) -> AbstractContextManager[Callable[[int, int], None]]: ...
 
-    def launched(self, kernel: str, grid: Shape, block: Shape, report: Report, finished: bool) -> None: ...
+    def wishes(self, kernel: LoadedKernel) -> Wishes: ...
+
+    def launched(
+        self, kernel: LoadedKernel, grid: Shape, block: Shape, report: Report, finished: bool
+    ) -> None: ...
 
     def call_failed(self, function: str, status: str, reason: str) -> None: ...
 

@@ -1,18 +1,27 @@
-"""What a program's launches did and cost, told on stderr."""
+"""What a program's launches did and cost, told on stderr and kept for its reports."""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
+from math import prod
+from pathlib import Path
 from typing import Any
-
-from rich.console import Console
 
 from ptxsim.functional.launch import Shape
 from ptxsim.report.json import run_json
+from ptxsim.report.launch import EndedLaunch
+from ptxsim.report.page import KernelTotal, program_page
+from ptxsim.report.profile import print_profile
 from ptxsim.report.progress import progress_bar
-from ptxsim.report.terminal import cost_rows, counted, finding_text
+from ptxsim.report.selection import Chronicle, Highlights
+from ptxsim.report.terminal import cost_rows, counted, finding_text, plain_console, print_rows
+from ptxsim.report.trace import trace_json
 from ptxsim.results import Report
+from ptxsim.runtime.context import Wishes
+from ptxsim.runtime.modules import LoadedKernel
+from ptxsim.settings import Settings
 from ptxsim.toolchain.names import demangle_findings, demangled, short_name
 
 _FINDINGS_SHOWN = 20
@@ -22,38 +31,69 @@ _LONGEST_NAME = 100
 class Journal:
     """Findings are told as they come, each place once, and costs at the end."""
 
-    def __init__(self, keeps_launches: bool) -> None:
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-        self._keeps_launches = keeps_launches
+    def __init__(
+        self, settings: Settings, folder: Path, *, keeps_reports: bool, counts_lines: bool, traces: bool
+    ) -> None:
+        """`folder` is where the program's source files may be."""
+        self._console = plain_console(stderr=True)
+        self._settings = settings
+        self._folder = folder
+        self._keeps_reports = keeps_reports
+        self._counts_lines = counts_lines
+        self._highlights = Highlights()
+        self._chronicle = Chronicle() if traces else None
         self._counts: Counter[str] = Counter()
         self._totals: dict[str, Report] = {}
         self._failures: set[tuple[str, str]] = set()
         self.places: set[tuple[str, str, int | None]] = set()  # of findings
-        self.launches: list[dict[str, Any]] = []
+        self.reports: list[dict[str, Any]] = []
         self.has_fault = False
 
     def launching(self, blocks: int) -> AbstractContextManager[Callable[[int, int], None]]:
         return progress_bar(blocks)
 
-    def launched(self, kernel: str, grid: Shape, block: Shape, report: Report, finished: bool) -> None:
-        self.has_fault |= not finished
-        self._add_cost(kernel, report)
-        demangle_findings(report)
-        if self._keeps_launches:
-            launch = {"kernel": demangled(kernel), "grid": grid, "block": block}
-            self.launches.append(launch | json.loads(run_json(report)))
+    def wishes(self, kernel: LoadedKernel) -> Wishes:
+        trace = bool(self._chronicle and self._chronicle.wants_detail(demangled(kernel.name)))
+        return {"profile": self._counts_lines, "trace": trace}
 
-        places = [(kernel, finding.kind, finding.details.get("line")) for finding in report.findings]
-        new = [f for f, place in zip(report.findings, places, strict=True) if place not in self.places]
+    def launched(
+        self, kernel: LoadedKernel, grid: Shape, block: Shape, report: Report, finished: bool
+    ) -> None:
+        self.has_fault |= not finished
+        self._add_cost(kernel.name, report)
+        demangle_findings(report)
+        which = f"launch {self._counts[kernel.name]}"
+        shapes = [f"grid {_shape_text(grid)}", f"block {_shape_text(block)}"]
+        launch = EndedLaunch(
+            kernel=demangled(kernel.name),
+            title=f"{which} of {_title(kernel.name)}: {', '.join(shapes)}",
+            facts=[which, *shapes],
+            blocks=prod(grid),
+            report=report,
+            finished=finished,
+            settings=self._settings,
+            module=kernel.module,
+            folder=self._folder,
+        )
+        if self._keeps_reports:
+            fields = json.loads(run_json(replace(report, lines=[], timeline={})))
+            self.reports.append({"kernel": launch.kernel, "grid": grid, "block": block} | fields)
+        if self._chronicle:
+            self._chronicle.add(launch)
+        known = len(self.places)
+        self._tell_findings(launch)
+        self._highlights.add(launch, has_new_findings=len(self.places) > known or not finished)
+
+    def _tell_findings(self, launch: EndedLaunch) -> None:
+        findings = launch.report.findings
+        places = [(launch.kernel, finding.kind, finding.details.get("line")) for finding in findings]
+        new = [finding for finding, place in zip(findings, places, strict=True) if place not in self.places]
         shown = new[: max(_FINDINGS_SHOWN - len(self.places), 0)]
-        if not finished and not shown:
-            shown = report.findings[:1]  # a fault is always told
+        if not launch.finished and not shown:
+            shown = findings[:1]  # a fault is always told
         self.places.update(places)
         if shown:
-            shape = f"grid {_shape_text(grid)}, block {_shape_text(block)}"
-            self._console.print(
-                f"ptxsim: launch {self._counts[kernel]} of {_title(kernel)}: {shape}", style="bold"
-            )
+            self._console.print(f"ptxsim: {launch.title}", style="bold")
             for finding in shown:
                 self._console.print(finding_text(finding))
             self._console.print()
@@ -72,8 +112,24 @@ class Journal:
         self._console.print(f"ptxsim: {_launches(launches)} on {setting}, {findings}", style="bold")
         for kernel, total in self._totals.items():
             self._console.print(f"  {_title(kernel)}: {_launches(self._counts[kernel])}")
-            for label, text in cost_rows(total):
-                self._console.print(f"    {label:8}  {text}")
+            print_rows(self._console, cost_rows(total), indent="    ")
+
+    def print_profiles(self) -> None:
+        for launch in self._highlights.longest():
+            self._console.print(f"\nptxsim: {launch.title}, its longest", style="bold")
+            print_rows(self._console, [*cost_rows(launch.report), *launch.verdict()])
+            print_profile(self._console, launch)
+
+    def page(self, title: str, facts: list[str]) -> str:
+        totals = [
+            KernelTotal(demangled(kernel), self._counts[kernel], total.cycles, total.warp_instructions)
+            for kernel, total in self._totals.items()
+        ]
+        return program_page(title, facts, totals, self._highlights.with_findings_first())
+
+    def trace(self, title: str) -> str:
+        assert self._chronicle
+        return trace_json(title, self._chronicle.launches, self._chronicle.omissions())
 
     def _add_cost(self, kernel: str, report: Report) -> None:
         self._counts[kernel] += 1

@@ -8,8 +8,9 @@ from ptxsim.device import Kernel
 from ptxsim.functional.decode import decode
 from ptxsim.functional.image import Image, element_dtype
 from ptxsim.functional.memory import Buffer
+from ptxsim.garbage import building_to_keep
 from ptxsim.ptx import syntax
-from ptxsim.ptx.parse import parse, without_garbage_collection
+from ptxsim.ptx.parse import parse
 from ptxsim.ptx.types import DType
 from ptxsim.rig import Rig
 from ptxsim.toolchain.fatbin import no_ptx, ptx_for
@@ -55,8 +56,9 @@ class LoadedKernel:
 
     def __init__(self, device: Rig, image: Image, name: str) -> None:
         self.name = name
+        self.module = image.module
         self.function = image.module.kernel(name)
-        with without_garbage_collection():
+        with building_to_keep():
             self.program = decode(image, self.function, device.machine)
         self.launch = Kernel(device, self.program)
         self.most_dynamic_shared = max(DEFAULT_SHARED_LIMIT - self.program.static_shared.size, 0)

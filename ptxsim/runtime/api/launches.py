@@ -84,6 +84,7 @@ def _checked(kernel: LoadedKernel, configuration: Configuration) -> Configuratio
 def _run(kernel: LoadedKernel, configuration: Configuration, values: list[bytes], caller: Caller) -> None:
     context = caller.context
     grid, block, shared, _, is_cooperative, cluster = configuration
+    wishes = context.listener.wishes(kernel)
     with context.listener.launching(prod(grid)) as show, _grid_barrier(kernel.program, is_cooperative):
 
         def progress(blocks: int, instructions: int) -> None:
@@ -91,13 +92,13 @@ def _run(kernel: LoadedKernel, configuration: Configuration, values: list[bytes]
             show(blocks, instructions)
 
         try:
-            report = kernel.launch(grid, block, values, shared, cluster, progress=progress)
+            report = kernel.launch(grid, block, values, shared, cluster, progress=progress, **wishes)
         except LaunchError as error:  # as on a GPU, the launch succeeds and later calls fail
             report = error.report
             context.fault = status_of(report.findings[0])
     context.nanoseconds += report.metrics.get("gpu__time_duration.sum", 0)
     context.unprinted.append(report.output)
-    context.listener.launched(kernel.name, grid, block, report, finished=not context.fault)
+    context.listener.launched(kernel, grid, block, report, finished=not context.fault)
 
 
 @contextmanager

@@ -1,0 +1,29 @@
+"""Keeps Python's garbage collector away from work that it would only slow down."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_MANY_OBJECTS = 100_000
+
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """For work that makes millions of small objects that stay alive: scanning them is a waste of time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
+def building_to_keep() -> Iterator[None]:
+    """Also spares a large result the scans that would age it, by making everything old at once."""
+    with without_garbage_collection():
+        yield
+        if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()
