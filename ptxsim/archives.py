@@ -10,19 +10,14 @@ from ptxsim.errors import Error
 from ptxsim.scratch import scratch
 
 
-def check_folder(option: str, path: Path | None) -> None:
-    """Before the work whose results go there."""
-    if path and not path.parent.is_dir():
-        raise Error(f"{option} {path}: there is no folder {path.parent}")
-
-
 def check_outputs(source: str, outputs: Mapping[str, Path | None]) -> None:
-    """Each option's file can be written, and is neither the input nor another's."""
+    """Before the work: each option's file can be written, and is neither the input nor another's."""
     owners = {os.path.realpath(source): "the input"}
     for option, path in outputs.items():
         if path is None:
             continue
-        check_folder(option, path)
+        if not path.parent.is_dir():
+            raise Error(f"{option} {path}: there is no folder {path.parent}")
         if path.exists() and not path.is_file():
             raise Error(f"{option} {path}: it is not a plain file")
         if not os.access(path.parent, os.W_OK):

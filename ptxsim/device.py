@@ -11,32 +11,21 @@ import numpy as np
 
 from ptxsim.arguments import passed
 from ptxsim.arrays import DeviceArray, bytes_of
-from ptxsim.checks.barrier_misuse import BarrierMisuse
-from ptxsim.checks.hangs import hang, whereabouts
-from ptxsim.checks.progress import ProgressWatch
-from ptxsim.checks.races.detector import RaceDetector
-from ptxsim.checks.spins import SpinWatch
-from ptxsim.checks.stale import StaleReads
-from ptxsim.checks.watch import Watch
-from ptxsim.checks.wgmma_registers import WgmmaRegisters
 from ptxsim.errors import Error, LaunchError, PtxError, suggestion
 from ptxsim.functional.decode import decode
-from ptxsim.functional.engine import Deadlock, Engine, Observer
 from ptxsim.functional.image import Image, element_dtype
-from ptxsim.functional.launch import Fault, Launch
+from ptxsim.functional.launch import Launch
 from ptxsim.functional.memory import DeviceMemory
 from ptxsim.functional.program import Machine, Program
-from ptxsim.functional.untimed import FunctionalEngine
-from ptxsim.garbage import building_to_keep, without_garbage_collection
+from ptxsim.garbage import building_to_keep
 from ptxsim.occupancy import as_shape, block_limits, check_launch, cluster_shape
 from ptxsim.ptx import syntax
 from ptxsim.ptx.parse import parse, parse_file
-from ptxsim.results import Finding, Report
+from ptxsim.results import Report
+from ptxsim.runner import Runner
 from ptxsim.settings import load_settings
 from ptxsim.timing.compiler import estimated_registers
-from ptxsim.timing.core.trace import Trace
-from ptxsim.timing.engine import OutOfTime, TimedEngine, Variation
-from ptxsim.timing.memory import WarmL2
+from ptxsim.timing.engine import Variation
 from ptxsim.timing.segments import Schedule
 
 MODES = ("timed", "functional")
@@ -60,17 +49,14 @@ class Device:
         if mode not in MODES:
             raise Error(f"the mode must be timed or functional, not {mode!r}")
         self._mode = mode
-        self._observer_factories: list[Callable[[Launch], Observer]] = (
-            [RaceDetector, BarrierMisuse, WgmmaRegisters] if check else []
-        )
         limit = None if max_cycles is None else _natural("the cycle limit", max_cycles)
-        self._variation = Variation(_natural("the seed", seed), warm, limit)
+        variation = Variation(_natural("the seed", seed), warm, limit)
         if mode == "functional" and (warm or limit is not None):
             raise Error("warm caches and a cycle limit need timed mode")
         self._settings = settings = load_settings(gpu, config or {})
         self._machine = Machine(Path(gpu).stem, settings)
         self._memory = DeviceMemory(settings["dram.size"])
-        self._l2 = WarmL2(settings)
+        self._runner = Runner(settings, variation, check)
 
     def load(self, path: str | PathLike[str]) -> "Module":
         return Module(self, parse_file(path))
@@ -152,7 +138,8 @@ class Kernel:
         if not isinstance(args, tuple | list):
             raise Error(f"the arguments must be a tuple or a list, not {type(args).__name__}")
 
-        if self._device._mode != "timed" and (watch or profile or trace):
+        is_timed = self._device._mode == "timed"
+        if not is_timed and (watch or profile or trace):
             wish = "watching" if watch else "a profile" if profile else "a trace"
             raise Error(f"{wish} needs timed mode, since functional mode has no caches and no cycles")
 
@@ -161,74 +148,13 @@ class Kernel:
             launch = Launch(
                 program, grid, block, shared_mem, parameters, memory, *sizes, cluster, is_explicit
             )
-            report, finished = self._run(launch, progress, watch, profile, trace)
+            schedule = self._schedule if is_timed else None
+            report, finished = self._device._runner.run(launch, schedule, progress, watch, profile, trace)
             report.metrics |= {f"launch__occupancy_limit_{name}": most for name, most in limits.items()}
             report.metrics["launch__registers_per_thread"] = estimated_registers(program)
             if not finished:
                 raise LaunchError(report)
         return report
-
-    def _run(
-        self,
-        launch: Launch,
-        progress: Callable[[int, int], None] | None,
-        locations: Sequence[str],
-        profile: bool,
-        trace: bool,
-    ) -> tuple[Report, bool]:
-        device, stale_reads = self._device, StaleReads(launch, self._device._settings)
-        launch.observers.append(SpinWatch(stale_reads))
-        if progress:
-            launch.observers.append(ProgressWatch(progress))
-        launch.observers += [make(launch) for make in device._observer_factories]
-        watch = Watch(launch, device._settings, locations)
-        engine: Engine
-        if device._mode == "timed":
-            engine = TimedEngine(
-                launch,
-                self._schedule,
-                device._settings,
-                device._variation,
-                device._l2,
-                stale_reads.on_hit,
-                stale_reads.trail,
-            )
-            engine.gpu.trace = Trace() if trace else None
-            watch.attach(engine)
-        else:
-            engine = FunctionalEngine(launch)
-
-        fatal = _run_to_its_end(engine, stale_reads)
-        findings = fatal + stale_reads.findings() + [f for o in launch.observers for f in o.findings()]
-        output = "".join(launch.printed)
-        report = Report(
-            engine.cycles, engine.warp_instructions, engine.metrics(), findings, output, watch.events()
-        )
-        if isinstance(engine, TimedEngine):
-            report.lines = engine.line_costs() if profile else []
-            report.timeline = engine.timeline()
-        return report, not fatal
-
-
-def _run_to_its_end(engine: Engine, stale_reads: StaleReads) -> list[Finding]:
-    """Return what stopped the launch, if anything did."""
-    try:
-        with without_garbage_collection(), np.errstate(all="ignore"):
-            engine.run()
-    except Fault as fault:
-        return [fault.finding]
-    except Deadlock:
-        return [hang(engine, engine.positions(), stale_reads)]
-    except OutOfTime:
-        return [
-            Finding(
-                "hang", f"the launch reached its limit of {engine.cycles:,} cycles, and {whereabouts(engine)}"
-            )
-        ]
-    except KeyboardInterrupt as interrupt:
-        interrupt.add_note(whereabouts(engine))
-        raise
-    return []
 
 
 def _natural(what: str, value: Any) -> int:

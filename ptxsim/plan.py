@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from ptxsim.device import Module
 from ptxsim.errors import LaunchError
 from ptxsim.functional.launch import Shape
 from ptxsim.functional.program import Machine
@@ -14,7 +13,7 @@ from ptxsim.ptx import syntax
 from ptxsim.ptx.parse import parse
 from ptxsim.ptx.types import Array
 from ptxsim.results import Report
-from ptxsim.rig import Rig, Watchers
+from ptxsim.rig import Rig, RigModule, Watchers
 from ptxsim.toolchain.names import demangle_findings
 
 # A tree travels as its text, since its types are compared by identity.
@@ -76,7 +75,7 @@ class Plan:
             warm=self.warm,
             max_cycles=self.max_cycles,
         )
-        module = Module(device, self.tree)
+        module = RigModule(device, self.tree)
         kernel = module.get_function(self.kernel)
         arrays = {name: device.array(values, name=name) for name, values in self.buffers.items()}
         values = [arrays[argument] if isinstance(argument, str) else argument for argument in self.arguments]
@@ -86,5 +85,4 @@ class Plan:
         except LaunchError as error:
             report, buffers = error.report, None
         demangle_findings(report)
-        variables = [(each.name, each.words(each.dtype)) for each in module._image.globals.values()]
-        return Run(report, buffers, variables)
+        return Run(report, buffers, module.variables())

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ptxsim.device import Device
+from ptxsim.device import Device, Module
 from ptxsim.functional.engine import Observer
 from ptxsim.functional.launch import Launch
 from ptxsim.functional.memory import DeviceMemory
 from ptxsim.functional.program import Machine
+from ptxsim.ptx.types import Array
 from ptxsim.settings import load_settings
 
 Watchers = Iterable[Callable[[Launch], Observer]]
@@ -36,7 +37,7 @@ class Rig(Device):
     def __init__(self, machine: Machine, watchers: Watchers = (), **options: Any) -> None:
         super().__init__(_ROOT_PRESET, config=_overrides_of(machine), **options)
         self.machine = self._machine = machine
-        self._observer_factories += watchers
+        self._runner.observer_factories += watchers
 
     @property
     def memory(self) -> DeviceMemory:
@@ -44,4 +45,10 @@ class Rig(Device):
 
     def vary(self, seed: int, warm: bool) -> None:
         """For the launches that follow, which keep the kernels that are loaded."""
-        self._variation = self._variation._replace(seed=seed, is_warm=warm)
+        self._runner.variation = self._runner.variation._replace(seed=seed, is_warm=warm)
+
+
+class RigModule(Module):
+    def variables(self) -> list[tuple[str, Array]]:
+        """Those in .global, as they are now."""
+        return [(each.name, each.words(each.dtype)) for each in self._image.globals.values()]

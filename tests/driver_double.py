@@ -12,6 +12,7 @@ import numpy as np
 from cuda.bindings import driver as real
 
 import ptxsim
+from ptxsim.rig import Rig, load_machine
 
 RESULT = real.CUresult
 OK = RESULT.CUDA_SUCCESS
@@ -43,7 +44,7 @@ class Double:
     CUlaunchAttribute, CUlaunchAttributeID = real.CUlaunchAttribute, real.CUlaunchAttributeID
 
     def __init__(self, devices=1, mode="timed"):
-        self.devices, self.device = devices, ptxsim.Device("h100", mode)
+        self.devices, self.device = devices, Rig(load_machine("h100", {}), mode=mode)
         self.is_initialised = self.has_context = False
         self.sticky = OK  # after a fault, every call gives its error
         self.memory, self.modules, self.functions, self.events, self.shared_limits = {}, {}, {}, {}, {}
@@ -158,7 +159,7 @@ class Double:
             cluster = tuple(getattr(attribute.value.clusterDim, axis) for axis in "xyz")
             if np.prod(cluster) > self.largest_clusters.get(int(f), 8):
                 return (RESULT.CUDA_ERROR_INVALID_CLUSTER_SIZE,)
-        self.device._variation = type(self.device._variation)(next(self.seeds), False, None)
+        self.device.vary(next(self.seeds), warm=False)
         try:
             report = module.get_function(name)(grid, block, arguments, config.sharedMemBytes, cluster)
             self.milliseconds += report.metrics.get("gpu__time_duration.sum", 1000) / 1e6

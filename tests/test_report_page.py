@@ -174,6 +174,7 @@ def test_a_bad_path_is_refused_before_the_run(tmp_path, option, path, problem):
     assert sorted(each.name for each in tmp_path.iterdir()) == ["k.ptx", "pipe"]
 
 
-def test_a_plain_run_does_not_import_the_template_library():
-    script = "import sys, ptxsim.cli.run; sys.exit('jinja2' in sys.modules)"
+@pytest.mark.parametrize("module", ["jinja2", "ptxsim.checks.races.detector"])
+def test_a_plain_run_does_not_import_what_it_does_not_use(module):
+    script = f"import sys, ptxsim.cli.run; sys.exit({module!r} in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from ptxsim.archives import check_folder
+from ptxsim.archives import check_outputs
 from ptxsim.arguments import encode_argument
 from ptxsim.cli import options
 from ptxsim.cli.launching import LaunchOptions, launch_options, only_kernel, read_arguments
@@ -38,7 +38,7 @@ def record(given: LaunchOptions, output: Path | None, runs: int, timeout: int) -
     """Run a kernel on a real GPU, and save a capture for `ptxsim compare`."""
 
     output = output or Path(Path(given.file).stem + SUFFIX)
-    check_folder("--output", output)
+    check_outputs(given.file, {"--output": output})
     with Recorder() as recorder:
         if given.gpu != "h100" or given.assignments or given.check or given.warm or given.max_cycles:
             click.echo("The options that describe a simulation do not apply to a real GPU.", err=True)

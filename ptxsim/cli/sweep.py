@@ -14,7 +14,7 @@ from typing import Any
 
 import click
 
-from ptxsim.archives import check_folder
+from ptxsim.archives import check_outputs
 from ptxsim.cli import options
 from ptxsim.cli.launching import LaunchOptions, launch_options, plan_of, title_of
 from ptxsim.errors import Error, suggestion
@@ -61,8 +61,7 @@ def sweep(
     as_json: bool,
 ) -> None:
     """Run a kernel under each combination of some settings, and show what it costs."""
-    check_folder("--csv", csv)
-    check_folder("--plot", plot)
+    check_outputs(given.file, {"--csv": csv, "--plot": plot})
     axes = _axes(given, vary)
     if plot:
         check_plot(plot, prod(map(len, list(axes.values())[1:])))
