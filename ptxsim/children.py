@@ -1,4 +1,4 @@
-"""Helper processes that never outlive this one, however it ends."""
+"""Child processes that never outlive this one, however it ends."""
 
 import multiprocessing
 import os

@@ -25,6 +25,11 @@ class LaunchError(Error):
         return str(self.report.findings[0])
 
 
+def printable(text: str) -> str:
+    """With no character that could steer a terminal, or the direction of the text."""
+    return "".join(character if character.isprintable() else "\ufffd" for character in text)
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, if any is near."""
     nearest = get_close_matches(word, list(known), n=1)

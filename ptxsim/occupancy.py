@@ -7,13 +7,13 @@ from typing import Any
 from ptxsim.errors import Error
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.launch import Shape
-from ptxsim.functional.program import Program
+from ptxsim.functional.program import Machine, Program
 from ptxsim.functional.stack import MAX_LOCAL_BYTES, aligned
 from ptxsim.settings import Settings
 from ptxsim.timing.compiler import estimated_registers
 
-_LARGEST = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64), "cluster": (16, 16, 16)}
-_MAX_THREADS = 1024
+LARGEST = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64), "cluster": (16, 16, 16)}
+MAX_THREADS = 1024
 _MAX_CLUSTER_BLOCKS = 16
 _CLUSTERS_SINCE = 90
 _REGISTER_GRANULE = 8
@@ -25,9 +25,9 @@ def as_shape(what: str, given: Any) -> Shape:
         sizes = [index(size) for size in (given if hasattr(given, "__len__") else [given])]
     except TypeError:
         sizes = []
-    if not 1 <= len(sizes) <= len(_LARGEST[what]):
+    if not 1 <= len(sizes) <= len(LARGEST[what]):
         raise Error(f"the {what} must be one to three whole numbers, not {given!r}")
-    for axis, size, largest in zip("xyz", sizes, _LARGEST[what], strict=False):
+    for axis, size, largest in zip("xyz", sizes, LARGEST[what], strict=False):
         if not 1 <= size <= largest:
             raise Error(f"the {what}'s {axis} size must be from 1 to {largest}, not {size}")
     return _padded(sizes)
@@ -36,6 +36,20 @@ def as_shape(what: str, given: Any) -> Shape:
 def _padded(sizes: list[int]) -> Shape:
     x, y, z, *_ = *sizes, 1, 1, 1
     return x, y, z
+
+
+def has_clusters(machine: Machine) -> bool:
+    """And tensor maps, which came with them."""
+    return machine.architecture >= _CLUSTERS_SINCE
+
+
+def most_in_cluster(program: Program) -> int:
+    declared = filter(None, program.kernel.function.tuning.get("maxclusterrank", []))  # 0 sets no limit
+    return int(min(_MAX_CLUSTER_BLOCKS, program.machine.settings["sm.count"], *declared))
+
+
+def most_shared(settings: Settings) -> int:
+    return int(settings["sm.shared"] - settings["sm.shared_reserved"])
 
 
 def cluster_shape(program: Program, grid: Shape, given: Any) -> Shape:
@@ -49,11 +63,9 @@ def cluster_shape(program: Program, grid: Shape, given: Any) -> Shape:
         )
     if given is None and not required and "explicitcluster" in kernel.tuning:
         raise Error(f"{kernel.name} must be given a cluster shape (.explicitcluster)")
-    if prod(cluster) > 1 and machine.architecture < _CLUSTERS_SINCE:
+    if prod(cluster) > 1 and not has_clusters(machine):
         raise Error(f"clusters need sm_{_CLUSTERS_SINCE}, and {machine.name} is sm_{machine.architecture}")
-    declared = filter(None, kernel.tuning.get("maxclusterrank", []))  # 0 sets no limit
-    most = min(_MAX_CLUSTER_BLOCKS, machine.settings["sm.count"], *declared)
-    if prod(cluster) > most:
+    if prod(cluster) > (most := most_in_cluster(program)):
         raise Error(
             f"a cluster of {kernel.name} may have {most} blocks at most, and {cluster} has {prod(cluster)}"
         )
@@ -65,8 +77,8 @@ def cluster_shape(program: Program, grid: Shape, given: Any) -> Shape:
 def check_launch(program: Program, block: Shape) -> None:
     kernel = program.kernel.function
     threads = prod(block)
-    if threads > _MAX_THREADS:
-        raise Error(f"a block may have {_MAX_THREADS} threads at most, and {block} has {threads}")
+    if threads > MAX_THREADS:
+        raise Error(f"a block may have {MAX_THREADS} threads at most, and {block} has {threads}")
     if (required := kernel.tuning.get("reqntid")) and block != _padded(required):
         raise Error(f"{kernel.name} requires a block of {_padded(required)} (.reqntid), not {block}")
     if (most := kernel.tuning.get("maxntid")) and threads > prod(most):
@@ -80,10 +92,7 @@ def block_limits(program: Program, block: Shape, dynamic_shared: int, settings: 
     warps = -(-prod(block) // WARP_SIZE)
     if warps > settings["sm.max_warps"]:
         raise Error(f"a block of {warps} warps does not fit on an SM that holds {settings['sm.max_warps']}")
-    shared, available = (
-        program.shared_size(dynamic_shared),
-        settings["sm.shared"] - settings["sm.shared_reserved"],
-    )
+    shared, available = program.shared_size(dynamic_shared), most_shared(settings)
     if shared > available:
         raise Error(f"a block needs {shared:,} bytes of shared memory, and the GPU allows {available:,}")
     shared = aligned(shared + settings["sm.shared_reserved"], _SHARED_GRANULE)

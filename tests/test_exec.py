@@ -204,9 +204,9 @@ def test_a_build_that_is_cut_short_leaves_nothing(number, tmp_path):
         [*COMMAND, PROGRAMS / "thrust.cu"], env=environment, start_new_session=True
     ) as ptxsim:
         wait_until(lambda: list(tmp_path.glob("*/tmpxft*")))
-        helpers = descendants(ptxsim.pid)
+        children = descendants(ptxsim.pid)
         os.killpg(ptxsim.pid, number)
-    wait_until(lambda: not any(map(is_running, helpers)), seconds=10)
+    wait_until(lambda: not any(map(is_running, children)), seconds=10)
     assert not list(tmp_path.iterdir())
 
 

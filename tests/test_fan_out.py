@@ -185,7 +185,7 @@ def test_an_interrupted_sweep_keeps_what_it_finished(number, status):
     with started(f"sweep {LAUNCH} --vary sm.count=8,9,10,11 --jobs 2 --csv {table}") as sweep:
         try:
             wait_until(lambda: table.exists() and len(table.read_text().splitlines()) == 4)
-            helpers = descendants(sweep.pid)
+            children = descendants(sweep.pid)
             time.sleep(0.1)
             sweep.send_signal(number)
             printed, _ = sweep.communicate(timeout=60)
@@ -200,5 +200,5 @@ def test_an_interrupted_sweep_keeps_what_it_finished(number, status):
     ]
     if number != signal.SIGKILL:
         assert [line.split()[0] for line in printed.splitlines()[2:]] == ["8", "10", "11"]
-    wait_until(lambda: not any(map(is_running, helpers)))
+    wait_until(lambda: not any(map(is_running, children)))
     assert sorted(os.listdir()) == ["k.ptx", "kept.csv", "mine.toml", "out.npy"]

@@ -53,9 +53,9 @@ def start(tmp_path):
 def test_a_kill_in_the_middle_of_writing(start, line, tmp_path):
     with start(line, STALL="1") as ptxsim:
         wait_until(lambda: any(path.stat().st_size for path in tmp_path.glob("folder/*/*")))
-        helpers = descendants(ptxsim.pid)
+        children = descendants(ptxsim.pid)
         os.killpg(ptxsim.pid, signal.SIGKILL)
-    wait_until(lambda: not any(map(is_running, helpers)))
+    wait_until(lambda: not any(map(is_running, children)))
 
 
 @pytest.mark.parametrize("line", COMMANDS, ids=["run", "record"])

@@ -14,7 +14,7 @@ import ptxsim
 from ptxsim.timing.core import gpu
 
 _COMMANDS = ["run", "info", "exec", "explore", "sweep", "litmus", "record", "compare", "campaign"]
-_BAD_INPUT = 2
+BAD_INPUT = 2
 SIGNALLED = 128  # plus the signal's number, as shells report it
 
 
@@ -48,7 +48,7 @@ class _Commands(click.Group):
         except KeyboardInterrupt as interrupt:
             click.echo("\n".join(getattr(interrupt, "__notes__", ["stopped"])), err=True)
             sys.exit(SIGNALLED + signal.SIGINT)
-        sys.exit(_BAD_INPUT)
+        sys.exit(BAD_INPUT)
 
 
 @contextmanager

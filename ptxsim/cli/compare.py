@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from ptxsim.cli import options
+from ptxsim.cli import BAD_INPUT, options
 from ptxsim.errors import Error
 from ptxsim.fan_out import Workers, fan_out, in_order
 from ptxsim.functional.program import Machine
@@ -21,7 +21,7 @@ from ptxsim.report.comparison import comparison_fields, print_comparison
 from ptxsim.report.json import strict
 from ptxsim.rig import load_machine
 
-_DIFFERS, _BAD_INPUT = 1, 2
+_DIFFERS = 1
 
 _Task = tuple[Capture, Machine] | Error  # one that could not be read keeps its place in the order
 
@@ -70,7 +70,7 @@ def compare(
         click.echo(
             f"\n{agree:,} agree, {differ:,} differ" + f", {failed:,} could not be replayed" * bool(failed)
         )
-    sys.exit(_BAD_INPUT if None in verdicts else _DIFFERS if False in verdicts else 0)
+    sys.exit(BAD_INPUT if None in verdicts else _DIFFERS if False in verdicts else 0)
 
 
 def _tasks(paths: list[Path], gpu: str | None, overrides: dict[str, Any]) -> Iterator[_Task]:

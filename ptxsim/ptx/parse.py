@@ -58,13 +58,13 @@ def parse(text: str, path: str = "<source>") -> Module:
 
 
 def _run_parser(module: Module, code: str) -> None:
-    session = _parser().parse_interactive(code)
+    steps = _parser().parse_interactive(code)
     taken = ahead = Token("", "", line=1, end_line=1)  # a rule is built when the token after it is seen
     try:
-        for token in session.iter_parse():
+        for token in steps.iter_parse():
             taken, ahead = ahead, token
         taken = ahead
-        session.feed_eof()
+        steps.feed_eof()
     except UnexpectedInput as error:
         before = taken if getattr(error, "token", None) is ahead else ahead
         raise _syntax_error(module, code, error, before.end_line or 1) from None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 
-from ptxsim.errors import PtxError
+from ptxsim.errors import PtxError, printable
 from ptxsim.ptx.types import Type
 
 
@@ -178,8 +178,7 @@ class Module:
     def quote(self, line: int) -> str:
         """The code on a line, tidied for a message."""
         code = " ".join(self.lines[line - 1].partition("//")[0].split())
-        code = code if len(code) <= 100 else f"{code[:97]}..."
-        return "".join(character if character.isprintable() else "\ufffd" for character in code)
+        return printable(code if len(code) <= 100 else f"{code[:97]}...")
 
     def error(self, line: int, problem: object) -> PtxError:
         return PtxError(f"{self.path}:{line}: {problem}")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ptxsim.report.terminal import printable
+from ptxsim.errors import printable
 
 PtxLine = Mapping[str, Any]  # an item of Report.lines
 

@@ -38,11 +38,6 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def printable(text: str) -> str:
-    """With no character that could steer a terminal, or the direction of the text."""
-    return "".join(character if character.isprintable() else "\ufffd" for character in text)
-
-
 def print_run(
     title: str, report: Report, changes: list[BufferChange] | None, verdict: Sequence[tuple[str, str]]
 ) -> None:

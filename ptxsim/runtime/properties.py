@@ -1,16 +1,15 @@
 """A preset as cudaDeviceProp and cudaDeviceAttr describe it. What ptxsim lacks, such as textures, is 0."""
 
 import struct
-from collections.abc import Mapping
 from typing import Any
 
 from ptxsim.functional.image import MAX_CONSTANT_BYTES
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.program import Machine
+from ptxsim.occupancy import LARGEST, MAX_THREADS, has_clusters, most_shared
 from ptxsim.runtime.modules import DEFAULT_SHARED_LIMIT
 from ptxsim.runtime.status import CudaError, Status
 
-MAX_THREADS = 1024
 _ATTRIBUTES = range(1, 148)
 _TENSOR_MAPS = 127  # an attribute that only the driver names
 _STRUCT_BYTES = {12: 1032, 13: 1008}
@@ -57,15 +56,6 @@ _FIELDS: dict[str, tuple[str, int, int | None, int | None]] = {
 }
 
 
-def most_shared(settings: Mapping[str, Any]) -> int:
-    return int(settings["sm.shared"] - settings["sm.shared_reserved"])
-
-
-def has_clusters(machine: Machine) -> bool:
-    """And tensor maps, which came with them."""
-    return machine.architecture >= 90
-
-
 def _values(machine: Machine) -> dict[str, tuple[Any, ...]]:
     settings = machine.settings
     bus_bits = settings["dram.channels"] * _CHANNEL_BITS
@@ -77,8 +67,8 @@ def _values(machine: Machine) -> dict[str, tuple[Any, ...]]:
         "warpSize": WARP_SIZE,
         "memPitch": 2**31 - 1,
         "maxThreadsPerBlock": MAX_THREADS,
-        "maxThreadsDim": (MAX_THREADS, MAX_THREADS, 64),
-        "maxGridSize": (2**31 - 1, 65535, 65535),
+        "maxThreadsDim": LARGEST["block"],
+        "maxGridSize": LARGEST["grid"],
         "clockRate": round(settings["sm.clock_mhz"] * 1000),
         "totalConstMem": MAX_CONSTANT_BYTES,
         "major": machine.architecture // 10,

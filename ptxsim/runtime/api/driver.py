@@ -11,11 +11,11 @@ from ptxsim.functional.tensor_maps import (
     encode_tiled,
     with_address,
 )
+from ptxsim.occupancy import has_clusters
 from ptxsim.runtime.api.devices import check_device
 from ptxsim.runtime.api.errors import STATUSES
 from ptxsim.runtime.calls import Int, api, driver_exports
 from ptxsim.runtime.context import Caller
-from ptxsim.runtime.properties import has_clusters
 from ptxsim.runtime.status import CudaError, Status
 
 

@@ -6,17 +6,24 @@ from typing import NamedTuple
 
 from ptxsim.errors import Error
 from ptxsim.functional.launch import Shape
-from ptxsim.occupancy import as_shape, block_limits, cluster_shape
+from ptxsim.occupancy import (
+    MAX_THREADS,
+    as_shape,
+    block_limits,
+    cluster_shape,
+    has_clusters,
+    most_in_cluster,
+    most_shared,
+)
 from ptxsim.runtime.calls import Int, api
 from ptxsim.runtime.context import Caller
 from ptxsim.runtime.modules import LoadedKernel
-from ptxsim.runtime.properties import MAX_THREADS, has_clusters, most_shared
 from ptxsim.runtime.status import CudaError, Status
 from ptxsim.timing.compiler import estimated_registers
 
 _MAX_DYNAMIC_SHARED, _CARVEOUT, _LARGE_CLUSTERS, _CLUSTER_POLICY = 8, 9, 14, 15  # of cudaFuncAttribute
 _CLUSTER_SIZES = range(11, 14)
-_PORTABLE_CLUSTER, _LARGEST_CLUSTER = 8, 16
+_PORTABLE_CLUSTER = 8
 
 # Of cudaLaunchAttributeID. The hints cannot change a result when launches run one at a time.
 _COOPERATIVE, _CLUSTER = 2, 4
@@ -105,10 +112,9 @@ def largest_cluster(caller: Caller, result: int, stub: int, address: int) -> Non
     machine = kernel.program.machine
     if not has_clusters(machine):
         raise CudaError(Status.NotSupported, f"{machine.name} has no clusters")
-    blocks = prod(kernel.required_cluster) or min(
-        _LARGEST_CLUSTER if kernel.allows_large_clusters else _PORTABLE_CLUSTER,
-        machine.settings["sm.count"],
-        *kernel.function.tuning.get("maxclusterrank", []),
+    most = most_in_cluster(kernel.program)
+    blocks = prod(kernel.required_cluster) or (
+        most if kernel.allows_large_clusters else min(most, _PORTABLE_CLUSTER)
     )
     caller.give(result, "i", blocks if resident_clusters(kernel, configuration, blocks) else 0)
 
