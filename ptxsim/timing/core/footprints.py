@@ -253,8 +253,10 @@ def _base_if_alike(known: Footprint, lanes: i64, size: i64, offsets: bytes, at: 
     for relative in known.offsets:
         if relative != ABSENT:
             found = read_i64_le(offsets, at) - relative
+            if found < 0:
+                return ABSENT
             if found != base:
-                if base != ABSENT or found < 0 or found & LINE_BYTES - 1:
+                if base != ABSENT or found & LINE_BYTES - 1:
                     return ABSENT
                 base = found
         at += step

@@ -145,6 +145,9 @@ class LocalAccess(GlobalLoad):
     def conclude(self, sm: SM, flight: Flight, footprint: Footprint, now: i64) -> None:
         pass
 
+    def serve(self, flight: Flight, row: i64, line: i64, sectors: i64, data: bytes) -> None:
+        """Its lines hold none of its values."""
+
 
 @final
 class Request:
