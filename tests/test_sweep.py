@@ -111,6 +111,7 @@ def test_the_plot_has_a_line_for_each_later_value(monkeypatch):
         ("--vary l1.size=1024 --set l1.size=1", "given twice"),
         ("--vary l1.size=1024 --plot out.bmp", ".png"),
         ("--vary l1.size=1024 --plot absent/out.png", "no folder"),
+        ("--vary l1.size=1024 --csv k.ptx", "also the input"),
         ("--vary l1.size=1024,2048 --block 2000", "1024"),
         ("--vary l1.size=1024,2048 --shared 999999", "shared memory"),
         ("--vary l1.size=1024 --scheduler ''", "needs an address"),
