@@ -111,7 +111,6 @@ def test_the_plot_has_a_line_for_each_later_value(monkeypatch):
         ("--vary l1.size=1024 --set l1.size=1", "given twice"),
         ("--vary l1.size=1024 --plot out.bmp", ".png"),
         ("--vary l1.size=1024 --plot absent/out.png", "no folder"),
-        ("--vary l1.size=1024 --csv k.ptx", "also the input"),
         ("--vary l1.size=1024,2048 --block 2000", "1024"),
         ("--vary l1.size=1024,2048 --shared 999999", "shared memory"),
         ("--vary l1.size=1024 --scheduler ''", "needs an address"),
@@ -132,3 +131,10 @@ def test_a_misspelt_metric_loses_nothing():
     result = sweep("--vary sm.count=4,5 --metric dram__bytes_read --csv out.csv")
     assert (result.exit_code, len(saved())) == (2, 2)
     assert f"did you mean {READS}" in result.stderr
+
+
+def test_the_csv_may_not_replace_the_kernel():
+    result = sweep("--vary l1.size=1024 --csv k.ptx")
+    assert result.exit_code == 2
+    assert "also the input" in result.stderr
+    assert LOAD in Path("k.ptx").read_text()
