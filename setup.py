@@ -11,6 +11,7 @@ CORE = ["ptxsim/functional/barriers.py", *sorted(map(str, Path("ptxsim/timing/co
 # An editable install runs the source as it is, and so does a machine with no C compiler.
 extensions = []
 if "bdist_wheel" in sys.argv:
+    # The core waits for memory, so more optimisation would mainly double the time to install.
     extensions = mypycify(
         ["--config-file=", "--follow-imports=skip", *CORE],
         group_name="ptxsim.timing.core",
