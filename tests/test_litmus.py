@@ -203,7 +203,7 @@ def test_other_bad_input(write, tmp_path):
 @pytest.mark.skipif(not PUBLIC.is_dir(), reason="Dat3M's litmus tests are not beside the checkout")
 def test_dat3m_verdicts():
     verdicts = list(csv.DictReader((PUBLIC / "expected.csv").read_text().splitlines()))
-    results = json.loads(invoke(*(PUBLIC / row["file"] for row in verdicts), "--json", runs=20).stdout)
+    results = json.loads(invoke(*(PUBLIC / row["file"] for row in verdicts), "--json", runs=60).stdout)
     shown = {}
     for verdict, result in zip(verdicts, results, strict=True):
         excuses = {"proxy", "multi-gpu", "barrier-id"} & set(verdict["features"].split())
