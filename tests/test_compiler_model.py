@@ -11,7 +11,7 @@ import pytest
 from harness import HEADER, kernel_source, launch
 
 import ptxsim
-from ptxsim.functional.blocks import Plan
+from ptxsim.functional.plans import Plan
 from ptxsim.timing.compiler import emit, estimated_registers
 
 ROOT = Path(__file__).parents[1]

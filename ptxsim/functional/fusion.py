@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from ptxsim.functional.blocks import Block, live_after_each, step_back, straight_runs
+from ptxsim.functional.blocks import Block, live_after_each, straight_runs
 from ptxsim.functional.forms import Form
 from ptxsim.functional.isa.floating import fma, negated
 from ptxsim.functional.operands import Constant, Derived, Register, Source, Targets
 from ptxsim.functional.ops import Compute, Op, Origin
+from ptxsim.functional.plans import step_back
 from ptxsim.functional.program import Program
 from ptxsim.functional.selection import candidates
 from ptxsim.ptx.flow import components

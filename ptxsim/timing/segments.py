@@ -10,12 +10,13 @@ import numpy as np
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from ptxsim.functional.blocks import Block, Plan
+from ptxsim.functional.blocks import Block
 from ptxsim.functional.calls import Call, Return
 from ptxsim.functional.control import Exit
 from ptxsim.functional.meetings import BlockBarrier
 from ptxsim.functional.memory_ops import Receiver
 from ptxsim.functional.ops import WEAK, Op
+from ptxsim.functional.plans import Plan
 from ptxsim.functional.program import Program
 from ptxsim.ptx.flow import propagate
 from ptxsim.settings import Settings

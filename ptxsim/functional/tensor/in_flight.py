@@ -7,11 +7,12 @@ read ptxas puts a wait of its own, which Triton counts on at times, and so do we
 
 from collections.abc import Iterator
 
-from ptxsim.functional.blocks import Block, live_after_each, step_back
+from ptxsim.functional.blocks import Block, live_after_each
 from ptxsim.functional.calls import Call, Return
 from ptxsim.functional.meetings import Align
 from ptxsim.functional.operands import Register
 from ptxsim.functional.ops import Compute, Op, Origin
+from ptxsim.functional.plans import step_back
 from ptxsim.functional.program import Program
 from ptxsim.functional.tensor.ops import (
     CommitGroup,

@@ -1,0 +1,30 @@
+"""Ops that run in a row."""
+
+from collections.abc import Sequence
+
+from ptxsim.functional.batch import Batch
+from ptxsim.functional.ops import Op
+
+
+def step_back(live: set[int], op: Op) -> None:
+    """Turn the registers that are live after an op into those that are live before it."""
+    if not op.guard:
+        live -= op.writes
+    live |= op.reads
+
+
+class Plan:
+    """Ops to run in a row, each with the registers that die at it."""
+
+    def __init__(self, ops: Sequence[Op], live_after: set[int]) -> None:
+        self._steps: list[tuple[Op, tuple[int, ...]]] = []
+        self.live_before = live = set(live_after)
+        for op in reversed(ops):
+            self._steps.append((op, tuple((op.reads | op.writes) - live)))
+            step_back(live, op)
+        self._steps.reverse()
+
+    def run(self, batch: Batch) -> None:
+        for op, dying in self._steps:
+            op.run(batch)
+            batch.forget(dying)
