@@ -106,12 +106,12 @@ def signature_problem(callee: Routine, arguments: list[Parcel], results: list[Pa
 
 class Call(Terminator):
     resumes = True
-    polls = True
 
     def __init__(
         self, origin: Origin, callee: Routine | Source, arguments: list[Parcel], results: list[Parcel]
     ) -> None:
         super().__init__(origin, [*arguments, *([callee] if isinstance(callee, Source) else [])], results)
+        self.polls = True
         self.callee = callee
         self.arguments = arguments
         self.results = results

@@ -89,7 +89,9 @@ class ClusterBarrier(Meeting):
 class ClusterAcquire(Op):
     """Follows barrier.cluster.wait. Unlike a fence, it waits for no earlier access."""
 
-    ordering = Ordering("acquire", "cluster")
+    def __init__(self, origin: Origin) -> None:
+        super().__init__(origin)
+        self.ordering = Ordering("acquire", "cluster")
 
     def perform(self, batch: Batch, only: Array | None) -> None:
         active = batch.narrowed(only)

@@ -124,11 +124,11 @@ class WaitForSums(_ByWarps, Receiver):
     `token` holds no value. In timed mode, an op that reads it waits until the tiles have been read.
     """
 
-    is_served = True
     spared = -1
 
     def __init__(self, origin: Origin, token: Register) -> None:
         super().__init__(origin, targets=[token])
+        self.is_served = True
         self.target = token
 
     def act(self, batch: Batch, rows: Array, active: Array | None) -> None:
