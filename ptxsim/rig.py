@@ -10,11 +10,9 @@ from ptxsim.functional.launch import Launch
 from ptxsim.functional.memory import DeviceMemory
 from ptxsim.functional.program import Machine
 from ptxsim.ptx.types import Array
-from ptxsim.settings import load_settings
+from ptxsim.settings import load_settings, overridden
 
 Watchers = Iterable[Callable[[Launch], Observer]]
-
-_ROOT_PRESET = "v100"  # every other preset overrides this one
 
 
 def load_machine(gpu: str, overrides: Mapping[str, Any]) -> Machine:
@@ -23,19 +21,14 @@ def load_machine(gpu: str, overrides: Mapping[str, Any]) -> Machine:
 
 
 def changed(machine: Machine, overrides: Mapping[str, Any]) -> Machine:
-    return Machine(machine.name, load_settings(_ROOT_PRESET, _overrides_of(machine) | dict(overrides)))
-
-
-def _overrides_of(machine: Machine) -> dict[str, Any]:
-    root = load_settings(_ROOT_PRESET, {})
-    return {key: value for key, value in machine.settings.items() if value != root[key]}
+    return Machine(machine.name, overridden(machine.settings, overrides))
 
 
 class Rig(Device):
     """`options` are those of Device."""
 
     def __init__(self, machine: Machine, watchers: Watchers = (), **options: Any) -> None:
-        super().__init__(_ROOT_PRESET, config=_overrides_of(machine), **options)
+        super().__init__(config=machine.settings, **options)
         self.machine = self._machine = machine
         self._runner.observer_factories += watchers
 

@@ -43,13 +43,13 @@ _LEAST_RATE = 0.001
 def load_settings(gpu: str | PathLike[str], overrides: Mapping[str, Any]) -> Settings:
     """`gpu` names a preset, or is the path of a TOML file with `base = "<preset>"` and overrides."""
     settings = _preset(gpu) if gpu in PRESETS else _user_preset(Path(gpu))
-    return _overridden(settings, overrides)
+    return overridden(settings, overrides)
 
 
 @cache
 def _preset(name: str) -> Settings:
     table = tomllib.loads((_FOLDER / f"{name}.toml").read_text(encoding="utf-8"))
-    return _overridden(_preset(table.pop("base")), table) if "base" in table else dict(_flattened(table))
+    return overridden(_preset(table.pop("base")), table) if "base" in table else dict(_flattened(table))
 
 
 def _user_preset(path: Path) -> Settings:
@@ -60,7 +60,7 @@ def _user_preset(path: Path) -> Settings:
         base = table.pop("base", None)
         if base not in PRESETS:
             raise Error(f'a preset needs a line such as base = "h100", naming one of {", ".join(PRESETS)}')
-        return _overridden(_preset(base), table)
+        return overridden(_preset(base), table)
     except OSError as error:
         raise Error(f"{path}: {error.strerror}") from None
     except (Error, ValueError) as error:
@@ -75,7 +75,7 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield f"{prefix}{key}", value
 
 
-def _overridden(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
+def overridden(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
     changed = dict(settings)
     for key, value in _flattened(overrides):
         if key not in settings:
@@ -103,17 +103,17 @@ def _checked(key: str, value: Any, kind: type) -> Any:
     elif kind is bool:
         is_valid, needed = isinstance(value, bool), "true or false"
     elif kind is float:
-        is_valid = (
-            isinstance(value, Real)
-            and not isinstance(value, bool)
-            and _LEAST_RATE <= float(value) <= _MOST_OTHERWISE
-        )
+        is_valid = _is_within(value, Real, _LEAST_RATE, _MOST_OTHERWISE)
         needed = f"a number from {_LEAST_RATE} to {_MOST_OTHERWISE}"
     else:
         least = int(not key.endswith(_MAY_BE_ZERO))
         most = next((most for ending, most in _MOST.items() if key.endswith(ending)), _MOST_OTHERWISE)
-        is_valid = isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= most
+        is_valid = _is_within(value, Integral, least, most)
         needed = f"a whole number from {least} to {most}"
     if not is_valid:
         raise Error(f"setting {key} must be {needed}, not {value!r}")
     return kind(value)
+
+
+def _is_within(value: Any, kind: type[Any], least: float, most: float) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool) and least <= value <= most

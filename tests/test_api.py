@@ -174,6 +174,7 @@ def test_memory_beyond_the_preset_is_refused_and_freed_memory_is_reused():
         ({"config": {"l1.strong_load": "keep it"}}, "must be one of"),
         ({"config": {"sm.count": 0}}, "whole number from 1"),
         ({"config": {"l1.size": "big"}}, "whole number"),
+        ({"config": {"dram.gb_per_s": 10**400}}, "a number from"),
     ],
 )
 def test_wrong_device_options_are_refused(options, complaint):
