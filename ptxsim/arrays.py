@@ -1,4 +1,4 @@
-"""Buffers that stay on the device."""
+"""Buffers that stay on the device, and arrays as bits."""
 
 from math import prod
 from typing import Any
@@ -17,6 +17,12 @@ def bytes_of(array: Array, what: str) -> Array:
     if not array.dtype.isnative:
         raise Error(f"{what} is big-endian; convert it with .astype() first")
     return np.asarray(array).reshape(-1).view(BYTE)
+
+
+def unequal(a: Array, b: Array) -> Array:
+    """The flat indices at which their bits differ, so that a NaN equals itself and -0 differs from 0."""
+    bits = f"u{a.itemsize}" if a.itemsize in (1, 2, 4, 8) else f"V{a.itemsize}"
+    return np.flatnonzero(a.ravel().view(bits) != b.ravel().view(bits))
 
 
 class DeviceArray:

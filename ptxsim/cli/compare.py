@@ -1,6 +1,5 @@
 """ptxsim compare"""
 
-import json
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -18,7 +17,7 @@ from ptxsim.hardware.capture import SUFFIX, Capture
 from ptxsim.hardware.capture_file import read_capture
 from ptxsim.hardware.differences import Tolerance
 from ptxsim.report.comparison import comparison_fields, print_comparison
-from ptxsim.report.json import strict
+from ptxsim.report.json import json_text
 from ptxsim.rig import load_machine
 
 _DIFFERS = 1
@@ -64,7 +63,7 @@ def compare(
 
     verdicts = [result.get("agrees") for result in results]
     if as_json:
-        click.echo(json.dumps(strict(results), indent=2))
+        click.echo(json_text(results))
     elif len(results) > 1:
         agree, differ, failed = map(verdicts.count, (True, False, None))
         click.echo(

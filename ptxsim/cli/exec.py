@@ -1,6 +1,5 @@
 """ptxsim exec"""
 
-import json
 import signal
 import sys
 from functools import partial
@@ -11,6 +10,7 @@ import click
 from ptxsim.archives import check_outputs, write_text
 from ptxsim.cli import SIGNALLED, options
 from ptxsim.errors import Error
+from ptxsim.report.json import json_text
 from ptxsim.rig import Rig, load_machine
 from ptxsim.toolchain.formats import require_extra
 from ptxsim.toolchain.names import demangling_errors
@@ -81,7 +81,7 @@ def exec_(
             journal.print_profiles()
     finally:  # even if nobody reads the summary to its end
         if report:
-            write_text(report, json.dumps({"launches": journal.reports}, indent=2))
+            write_text(report, json_text({"launches": journal.reports}))
         if html:
             write_text(html, journal.page(Path(program).name, [*setting, *["checked"] * check, *assignments]))
         if trace:

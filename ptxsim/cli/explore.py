@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import click
 
+from ptxsim.arrays import unequal
 from ptxsim.cli import options
 from ptxsim.cli.launching import LaunchOptions, launch_options, plan_of, title_of
 from ptxsim.fan_out import Workers, fan_out, successes
 from ptxsim.plan import Plan
-from ptxsim.report.outcomes import OUTCOMES_SHOWN, Difference, Outcome, outcomes_json, print_outcomes
+from ptxsim.report.outcomes import OUTCOMES_SHOWN, Deviation, Outcome, outcomes_json, print_outcomes
 from ptxsim.report.progress import tally
-from ptxsim.report.terminal import BufferChange
 from ptxsim.results import Finding
 
 
@@ -87,16 +87,16 @@ def _summariser(plan: Plan) -> Callable[[int], _Summary]:
     return summarise
 
 
-def _comparer(plan: Plan, usual_seed: int) -> Callable[[int], tuple[list[Difference], bool]]:
+def _comparer(plan: Plan, usual_seed: int) -> Callable[[int], tuple[list[Deviation], bool]]:
     usual = replace(plan, seed=usual_seed).run()
 
-    def compare(seed: int) -> tuple[list[Difference], bool]:
+    def compare(seed: int) -> tuple[list[Deviation], bool]:
         run, differences = replace(plan, seed=seed).run(), []
         for (name, expected), (_, values) in zip(usual.outputs, run.outputs, strict=True):
-            if len(indices := BufferChange(name, expected, values).changed_indices()):
+            if len(indices := unequal(expected, values)):
                 first = int(indices[0])
                 differences.append(
-                    Difference(name, len(indices), first, values.flat[first], expected.flat[first])
+                    Deviation(name, len(indices), first, values.flat[first], expected.flat[first])
                 )
         return differences, run.printed != usual.printed
 

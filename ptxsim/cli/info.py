@@ -1,6 +1,5 @@
 """ptxsim info"""
 
-import json
 from typing import Any
 
 import click
@@ -12,7 +11,8 @@ from ptxsim.functional.image import Image
 from ptxsim.functional.program import Machine
 from ptxsim.ptx.pointers import pointer_parameters
 from ptxsim.ptx.syntax import Function
-from ptxsim.report.terminal import print_info
+from ptxsim.report.info import print_info
+from ptxsim.report.json import json_text
 from ptxsim.rig import Rig, load_machine
 from ptxsim.timing.compiler import estimated_registers
 from ptxsim.toolchain.loading import find_kernels, load_modules
@@ -39,7 +39,7 @@ def info(file: str, kernel_name: str | None, gpu: str, as_json: bool) -> None:
         "kernels": kernels,
     }
     if as_json:
-        click.echo(json.dumps(summary, indent=2))
+        click.echo(json_text(summary))
     else:
         print_info(
             summary | {"kernels": [kernel | {"name": demangled(kernel["name"])} for kernel in kernels]}

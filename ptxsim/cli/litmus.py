@@ -1,6 +1,5 @@
 """ptxsim litmus"""
 
-import json
 from collections.abc import Callable
 from functools import lru_cache, partial
 from itertools import islice
@@ -15,6 +14,7 @@ from ptxsim.litmus.parse import parse_file
 from ptxsim.litmus.run import Ending, LoadedTest
 from ptxsim.litmus.syntax import Unsupported
 from ptxsim.litmus.translate import Translation, translate
+from ptxsim.report.json import json_text
 from ptxsim.report.litmus import print_litmus
 from ptxsim.report.progress import tally
 from ptxsim.rig import load_machine
@@ -50,7 +50,7 @@ def litmus(
                 result["hangs"] += ending is Ending.HANG
                 count()
     if as_json:
-        click.echo(json.dumps(results, indent=2))
+        click.echo(json_text(results))
     else:
         print_litmus(results)
 

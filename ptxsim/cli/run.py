@@ -1,7 +1,7 @@
 """ptxsim run"""
 
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,12 @@ from ptxsim.cli.launching import LaunchOptions, launch_options, plan_of, title_o
 from ptxsim.errors import Error
 from ptxsim.plan import Plan
 from ptxsim.ptx.types import Array
-from ptxsim.report.json import run_json
+from ptxsim.report.json import json_text
 from ptxsim.report.launch import EndedLaunch
 from ptxsim.report.profile import print_profile
 from ptxsim.report.progress import progress_bar
-from ptxsim.report.terminal import BufferChange, buffer_rows, plain_console, print_run
+from ptxsim.report.run import BufferChange, buffer_rows, print_run
+from ptxsim.report.terminal import plain_console
 from ptxsim.results import Report
 from ptxsim.toolchain.names import demangled
 
@@ -62,7 +63,7 @@ def run(
     if expect:  # imported here to keep a plain run's start quick
         from ptxsim.cli.expecting import differences_from, read_expected
         from ptxsim.hardware.differences import Tolerance
-        from ptxsim.report.comparison import expectations_json, print_expectations
+        from ptxsim.report.comparison import difference_fields, print_expectations
 
         expected = read_expected(expect, plan)
     with progress_bar(prod(plan.grid)) as progress:
@@ -78,8 +79,10 @@ def run(
     launch = _ended(given, plan, report, finished=changes is not None)
     try:
         if as_json:
-            shown = replace(report, lines=report.lines if profile else [], timeline={})
-            click.echo(expectations_json(shown, differences) if expect else run_json(shown))
+            fields = asdict(replace(report, lines=report.lines if profile else [], timeline={}))
+            if expect:
+                fields["expected"] = list(map(difference_fields, differences))
+            click.echo(json_text(fields))
         else:
             _print(launch, changes, profile)
             if differences:

@@ -15,13 +15,14 @@ from typing import Any
 import click
 
 from ptxsim.archives import check_outputs
-from ptxsim.cli import options
+from ptxsim.cli import BAD_INPUT, options
 from ptxsim.cli.launching import LaunchOptions, launch_options, plan_of, title_of
 from ptxsim.errors import Error, suggestion
 from ptxsim.fan_out import Workers, fan_out
 from ptxsim.plan import Plan
+from ptxsim.report.json import json_text
 from ptxsim.report.progress import tally
-from ptxsim.report.sweep import Measurement, Sweep, print_sweep, sweep_json, write_csv
+from ptxsim.report.sweep import Measurement, Sweep, print_sweep, write_csv
 from ptxsim.report.sweep_plot import check_plot, write_plot
 from ptxsim.rig import changed, load_machine
 
@@ -82,7 +83,7 @@ def sweep(
     finally:
         if found.measurements:
             if as_json:
-                click.echo(sweep_json(found))
+                click.echo(json_text(found.rows()))
             else:
                 print_sweep(found)
             if plot:
@@ -145,5 +146,5 @@ def _status(found: Sweep, check: bool) -> int:
         if name not in known:
             raise Error(f"--metric {name}: no point has that metric{suggestion(name, known)}")
     if errors:
-        return 2
+        return BAD_INPUT
     return int(any(each.digest is None or (check and each.report.findings) for each in found.measurements))

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from ptxsim.arrays import unequal
 from ptxsim.functional.program import Machine
 from ptxsim.hardware.capture import NO_CLUSTER, TIMEOUT, Capture, Outcome
 from ptxsim.hardware.causes import explain
-from ptxsim.hardware.differences import Cause, Difference, Tolerance, difference, unequal
+from ptxsim.hardware.differences import Cause, Difference, Tolerance, difference
 from ptxsim.plan import Plan
 from ptxsim.ptx.parse import parse
 from ptxsim.results import Finding

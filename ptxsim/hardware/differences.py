@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ptxsim.arrays import unequal
 from ptxsim.ptx.types import Array
 
 _ELEMENTS_LISTED = 5
@@ -42,11 +43,6 @@ class Difference:
     max_ulps: int | None = None
     first: list[Element] = field(default_factory=list)
     causes: list[Cause] = field(default_factory=list)
-
-
-def unequal(simulated: Array, expected: Array) -> Array:
-    bits = f"u{expected.itemsize}"
-    return np.flatnonzero(simulated.view(bits) != expected.view(bits))
 
 
 def difference(name: str, simulated: Array, expected: Array, tolerance: Tolerance) -> Difference:

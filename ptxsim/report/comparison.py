@@ -1,6 +1,5 @@
 """Differences from a GPU's outputs, or from expected ones, as text and as JSON."""
 
-import json
 from dataclasses import asdict
 from typing import Any
 
@@ -9,22 +8,33 @@ from rich.text import Text
 
 from ptxsim.hardware.comparison import Comparison, Match
 from ptxsim.hardware.differences import Difference, Element
-from ptxsim.report.json import strict
 from ptxsim.report.terminal import counted, finding_text, plain_console
-from ptxsim.results import Report
 
 _BUFFERS_LISTED = 8  # of those that agree
 _OUTCOMES_LISTED = 5
 
 
-def _difference_fields(found: Difference) -> dict[str, Any]:
-    first = [vars(e) | {"simulated": e.simulated.item(), "expected": e.expected.item()} for e in found.first]
-    return vars(found) | {"first": first, "causes": [cause._asdict() for cause in found.causes]}
+def difference_fields(found: Difference) -> dict[str, Any]:
+    return {
+        "name": found.name,
+        "elements": found.elements,
+        "differing": found.differing,
+        "tolerated": found.tolerated,
+        "max_ulps": found.max_ulps,
+        "first": list(map(_element_fields, found.first)),
+        "causes": [{"kind": kind, "message": message} for kind, message in found.causes],
+    }
 
 
-def expectations_json(report: Report, differences: list[Difference]) -> str:
-    fields = asdict(report) | {"expected": list(map(_difference_fields, differences))}
-    return json.dumps(strict(fields), indent=2)
+def _element_fields(element: Element) -> dict[str, Any]:
+    return {
+        "index": element.index,
+        "simulated": element.simulated.item(),
+        "expected": element.expected.item(),
+        "ulps": element.ulps,
+        "bits": element.bits,
+        "writer": element.writer,
+    }
 
 
 def comparison_fields(comparison: Comparison) -> dict[str, Any]:
@@ -38,7 +48,7 @@ def comparison_fields(comparison: Comparison) -> dict[str, Any]:
             for each in comparison.matches
         ],
         "failure": comparison.failure and asdict(comparison.failure),
-        "buffers": list(map(_difference_fields, comparison.nearest.buffers)),
+        "buffers": list(map(difference_fields, comparison.nearest.buffers)),
         "simulated_ns": comparison.nanoseconds,
         "measured_ns": capture.nanoseconds,
     }

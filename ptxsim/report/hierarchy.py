@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from ptxsim.checks.cache_terms import CacheNames
 from ptxsim.report.analysis import Analysis
-from ptxsim.report.terminal import GROUP_LOADS, L1_LOADS, L2_READS, counted
+from ptxsim.report.run import GROUP_LOADS, L1_LOADS, L2_READS
+from ptxsim.report.terminal import counted
 from ptxsim.settings import Settings
 from ptxsim.timing.core.lines import SECTOR_BYTES
 

@@ -1,21 +1,18 @@
-"""The report as JSON."""
+"""JSON as every command writes it."""
 
 import json
 import math
-from dataclasses import asdict
 from typing import Any
 
-from ptxsim.results import Report
+
+def json_text(value: Any) -> str:
+    return json.dumps(_strict(value), indent=2)
 
 
-def strict(value: Any) -> Any:
+def _strict(value: Any) -> Any:
     """JSON has no NaN or infinity, so those become strings."""
     if isinstance(value, dict):
-        return {key: strict(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [strict(item) for item in value]
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def run_json(report: Report) -> str:
-    return json.dumps(strict(asdict(report)), indent=2)

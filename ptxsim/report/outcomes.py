@@ -1,6 +1,5 @@
 """The distinct outcomes of one launch under many seeds, as text and as JSON."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,7 +7,7 @@ from typing import Any
 
 from rich.text import Text
 
-from ptxsim.report.json import strict
+from ptxsim.report.json import json_text
 from ptxsim.report.terminal import counted, plain_console
 from ptxsim.results import Finding
 
@@ -18,7 +17,7 @@ _BAR_WIDTH = 20
 
 
 @dataclass
-class Difference:
+class Deviation:
     """How many elements of a buffer differ from the usual output, and the first that does."""
 
     buffer: str
@@ -34,7 +33,7 @@ class Outcome:
     failure: Finding | None
     count: int = 0
     findings: Counter[str] = field(default_factory=Counter)  # runs, by kind
-    differences: list[Difference] = field(default_factory=list)
+    differences: list[Deviation] = field(default_factory=list)
     prints_differ: bool = False
 
     def replay(self, is_warm: bool) -> str:
@@ -57,7 +56,7 @@ def outcomes_json(outcomes: Sequence[Outcome], is_warm: bool) -> str:
         }
         for outcome in outcomes
     ]
-    return json.dumps(strict({"runs": _runs(outcomes), "outcomes": rows}), indent=2)
+    return json_text({"runs": _runs(outcomes), "outcomes": rows})
 
 
 def _number(element: Any) -> int | float | str:

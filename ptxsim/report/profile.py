@@ -8,6 +8,7 @@ from rich.console import Console
 from ptxsim.report.analysis import block_limits, scarcest_resources
 from ptxsim.report.launch import EndedLaunch
 from ptxsim.report.listing import SourceLine, costliest, hinted
+from ptxsim.report.terminal import table
 
 _LINES_SHOWN = 5
 _HINTED_LINES_SHOWN = 4
@@ -50,9 +51,8 @@ def print_profile(console: Console, launch: EndedLaunch) -> None:
     for heading, rows in sections.items():
         if rows:
             console.print(f"\n{heading}", style="bold")
-            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-            for row in rows:
-                console.out(f"  {'  '.join(map(str.ljust, row, widths))}".rstrip(), highlight=False)
+            for row in table(rows):
+                console.out(f"  {row}", highlight=False)
 
 
 def _percent(share: float) -> str:

@@ -1,15 +1,13 @@
 """A launch under a grid of settings, as a table, CSV and JSON."""
 
 import csv
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ptxsim.archives import replacing
 from ptxsim.errors import Error
-from ptxsim.report.json import strict
-from ptxsim.report.terminal import plain_console
+from ptxsim.report.terminal import plain_console, table
 from ptxsim.results import Report
 from ptxsim.toolchain.names import demangled
 
@@ -53,10 +51,6 @@ class Sweep:
         return rows
 
 
-def sweep_json(sweep: Sweep) -> str:
-    return json.dumps(strict(sweep.rows()), indent=2)
-
-
 def print_sweep(sweep: Sweep) -> None:
     console, rows = plain_console(), sweep.rows()
     columns = {key: [row["settings"][key] for row in rows] for key in sweep.points[0]}
@@ -64,14 +58,13 @@ def print_sweep(sweep: Sweep) -> None:
     columns |= {name: [row["metrics"].get(name) for row in rows] for name in sweep.metrics}
     if outputs_differ := any(row["output"] == 2 for row in rows):
         columns["output"] = [row["output"] for row in rows]
-    cells = [[heading, *map(shown, values)] for heading, values in columns.items()]
-    widths = [max(map(len, column)) for column in cells]
-    notes = ["", *(row["error"] or ", ".join(row["findings"]) for row in rows)]
+    cells = zip(*(map(shown, values) for values in columns.values()), strict=True)
+    heading, *lines = table([list(columns), *cells], str.rjust)
 
     console.print(sweep.title, style="bold")
-    for number, (note, *line) in enumerate(zip(notes, *cells, strict=True)):
-        text = "  ".join(["", *map(str.rjust, line, widths), note]).rstrip()
-        console.print(text, style=None if number else "cyan")
+    console.print(f"  {heading}", style="cyan")
+    for line, row in zip(lines, rows, strict=True):
+        console.print(f"  {line}  {row['error'] or ', '.join(row['findings'])}".rstrip())
     if outputs_differ:
         console.print("The settings change the output: points with the same number have the same one.")
 

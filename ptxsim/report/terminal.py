@@ -1,32 +1,11 @@
-"""Results as text, short enough to read at a glance."""
+"""What all the reports in text share."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
 
-import numpy as np
 from rich.console import Console
 from rich.text import Text
 
-from ptxsim.ptx.types import Array
-from ptxsim.report.watch import watch_table
-from ptxsim.results import Finding, Report
-
-_VALUES_SHOWN = 8
-_FINDINGS_SHOWN = 5
-L1_LOADS = "l1tex__t_sectors_pipe_lsu_mem_global_op_ld"
-GROUP_LOADS = "group__t_sectors_op_ld"
-L2_READS = "lts__t_sectors_srcunit_tex_op_read"
-
-
-class BufferChange(NamedTuple):
-    name: str
-    before: Array
-    after: Array
-
-    def changed_indices(self) -> Array:
-        """Compared as bits, so that a NaN equals itself and -0 differs from 0."""
-        bits = f"V{self.after.itemsize}"
-        return np.flatnonzero(self.before.ravel().view(bits) != self.after.ravel().view(bits))
+from ptxsim.results import Finding
 
 
 def plain_console(stderr: bool = False) -> Console:
@@ -38,25 +17,9 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def print_run(
-    title: str, report: Report, changes: list[BufferChange] | None, verdict: Sequence[tuple[str, str]]
-) -> None:
-    """`changes` is None if the launch did not finish."""
-    console = plain_console()
-    if report.output:
-        console.out(report.output.removesuffix("\n"), highlight=False)
-    console.print(title, style="bold")
-    rows = [*buffer_rows(changes), *cost_rows(report), *verdict]
-    if not report.findings:
-        rows.append(("findings", "none"))
-    print_rows(console, rows)
-    for location, events in report.watched.items():
-        console.print(f"\nwatch {location}", style="bold")
-        console.out("\n".join(f"  {row}" for row in watch_table(events)), highlight=False)
-    for finding in report.findings[:_FINDINGS_SHOWN]:
-        console.print(finding_text(finding))
-    if len(report.findings) > _FINDINGS_SHOWN:
-        console.print(f"\nand {len(report.findings) - _FINDINGS_SHOWN} more findings; --json lists them all")
+def table(rows: Sequence[Sequence[str]], align: Callable[[str, int], str] = str.ljust) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(align, row, widths)).rstrip() for row in rows]
 
 
 def print_rows(console: Console, rows: Sequence[tuple[str, str]], indent: str = "  ") -> None:
@@ -65,70 +28,7 @@ def print_rows(console: Console, rows: Sequence[tuple[str, str]], indent: str = 
         console.print(Text.assemble(indent, (label.ljust(width), "cyan"), "  ", text))
 
 
-def buffer_rows(changes: list[BufferChange] | None) -> list[tuple[str, str]]:
-    if changes is None:
-        return [("buffers", "untouched: the launch did not finish")]
-    rows = []
-    for change in changes:
-        if len(indices := change.changed_indices()):
-            values = change.after.ravel()
-            rows.append(
-                (change.name, f"{_glimpse(values, indices)}  ({len(indices):,} of {len(values):,} changed)")
-            )
-    return rows or [("buffers", "none changed")]
-
-
-def _glimpse(values: Array, changed: Array) -> str:
-    """A small buffer whole; otherwise a run from the first change, or scattered changes one by one."""
-    first = 0 if len(values) <= _VALUES_SHOWN or changed[0] < _VALUES_SHOWN // 2 else changed[0]
-    shown = changed[: _VALUES_SHOWN // 2]
-    if shown[-1] >= first + _VALUES_SHOWN:
-        return ", ".join(f"[{index}] = {values[index]!s}" for index in shown) + " ..." * (
-            len(changed) > len(shown)
-        )
-    text = " ".join(map(str, values[first : first + _VALUES_SHOWN]))
-    return (f"[{first}:] = " if first else "= ") + text + " ..." * int(first + _VALUES_SHOWN < len(values))
-
-
-def cost_rows(report: Report) -> list[tuple[str, str]]:
-    metrics, work = report.metrics, counted(report.warp_instructions, "warp instruction")
-    if report.cycles is None:
-        return [("work", work)]
-    rows = [("time", f"{report.cycles:,} cycles, {metrics['gpu__time_duration.sum'] / 1000:,.2f} us, {work}")]
-    private = [("L1 loads", L1_LOADS)]
-    if f"{GROUP_LOADS}.sum" in metrics:
-        private = [("L0 loads", L1_LOADS), ("L1 loads", GROUP_LOADS)]
-    for label, name in (*private, ("L2 reads", L2_READS)):
-        if sectors := int(metrics[f"{name}.sum"]):
-            hits = int(metrics[f"{name}_lookup_hit.sum"])
-            rows.append((label, f"{hits / sectors:.0%} hit ({hits:,} of {counted(sectors, 'sector')})"))
-    return rows
-
-
 def finding_text(finding: Finding) -> Text:
     times = f" ({finding.count:,} times)" if finding.count > 1 else ""
     headline, newline, story = finding.message.partition("\n")
     return Text.assemble("\n", (f"{finding.kind}: ", "bold red"), (headline, "bold"), times, newline, story)
-
-
-def print_info(summary: Mapping[str, Any]) -> None:
-    console, kernels = plain_console(), summary["kernels"]
-    heading = f"{summary['file']}: PTX {summary['version']} for {summary['target']}"
-    console.print(f"{heading}, {counted(len(kernels), 'kernel')}")
-    for kernel in kernels:
-        console.print(f"\n{kernel['name']}", style="bold")
-        for parameter in kernel["parameters"]:
-            console.print(f"  {parameter['type']} {parameter['name']}{'  (pointer)' * parameter['pointer']}")
-        resources = [f"about {kernel['registers']} registers"] if kernel["registers"] else []
-        resources.append(
-            f"{kernel['shared_bytes']:,} bytes shared{' plus dynamic' * kernel['dynamic_shared']}"
-        )
-        resources.append(f"{kernel['local_bytes']:,} bytes local")
-        resources += [
-            " ".join([f".{name}", *map(str, sizes)]) for name, sizes in kernel["directives"].items()
-        ]
-        console.print(f"  {', '.join(resources)}")
-        for problem in kernel["problems"]:
-            first, *others = problem["lines"]
-            more = f" and {len(others)} more" if others else ""
-            console.print(Text.assemble((f"  line {first}{more}: ", "red"), problem["message"]))

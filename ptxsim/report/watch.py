@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ptxsim.report.terminal import table
+
 _CACHES_NAMED = 3
 _HEADINGS = ["cycle", "block", "thread", "line", "event", "where", "afterwards"]
 
@@ -10,16 +12,12 @@ _HEADINGS = ["cycle", "block", "thread", "line", "event", "where", "afterwards"]
 def watch_table(events: Sequence[Mapping[str, Any]]) -> list[str]:
     if not events:
         return ["nothing touched it"]
-    rows = [_HEADINGS, *map(_row, events)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    heading, *rows = table([_HEADINGS, *map(_row, events)])
     repeats = [
         f"  ({event['count']:,} times, until {event['last_cycle']})" * (event["count"] > 1)
         for event in events
     ]
-    return [
-        "  ".join(map(str.ljust, row, widths)).rstrip() + repeat
-        for row, repeat in zip(rows, ["", *repeats], strict=True)
-    ]
+    return [heading, *(row + repeat for row, repeat in zip(rows, repeats, strict=True))]
 
 
 def _row(event: Mapping[str, Any]) -> list[str]:

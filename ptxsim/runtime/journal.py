@@ -1,22 +1,21 @@
 """What a program's launches did and cost, told on stderr and kept for its reports."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from math import prod
 from pathlib import Path
 from typing import Any
 
 from ptxsim.functional.launch import Shape
-from ptxsim.report.json import run_json
 from ptxsim.report.launch import EndedLaunch
 from ptxsim.report.page import KernelTotal, program_page
 from ptxsim.report.profile import print_profile
 from ptxsim.report.progress import progress_bar
+from ptxsim.report.run import cost_rows
 from ptxsim.report.selection import Chronicle, Highlights
-from ptxsim.report.terminal import cost_rows, counted, finding_text, plain_console, print_rows
+from ptxsim.report.terminal import counted, finding_text, plain_console, print_rows
 from ptxsim.report.trace import trace_json
 from ptxsim.results import Report
 from ptxsim.runtime.context import Wishes
@@ -76,7 +75,7 @@ class Journal:
             folder=self._folder,
         )
         if self._keeps_reports:
-            fields = json.loads(run_json(replace(report, lines=[], timeline={})))
+            fields = asdict(replace(report, lines=[], timeline={}))
             self.reports.append({"kernel": launch.kernel, "grid": grid, "block": block} | fields)
         if self._chronicle:
             self._chronicle.add(launch)
