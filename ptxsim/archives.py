@@ -1,8 +1,9 @@
 """Writes files, such as .npz files and captures, so that a failure leaves the old file whole."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from zipfile import ZIP_STORED, ZipFile
 
@@ -10,20 +11,26 @@ from ptxsim.errors import Error
 from ptxsim.scratch import scratch
 
 
-def check_outputs(source: str, outputs: Mapping[str, Path | None]) -> None:
-    """Before the work: each option's file can be written, and is neither the input nor another's."""
-    owners = {os.path.realpath(source): "the input"}
+def check_outputs(inputs: Iterable[str], outputs: Mapping[str, Path | None]) -> None:
+    """Before the work: each option's file can be written, and is neither an input nor another's."""
+    owners = {_target(Path(path)): "an input" for path in inputs}
     for option, path in outputs.items():
         if path is None:
             continue
-        if not path.parent.is_dir():
-            raise Error(f"{option} {path}: there is no folder {path.parent}")
+        folder = _target(path).parent if path.is_symlink() else path.parent
+        if not folder.is_dir():
+            raise Error(f"{option} {path}: there is no folder {folder}")
         if path.exists() and not path.is_file():
             raise Error(f"{option} {path}: it is not a plain file")
-        if not os.access(path.parent, os.W_OK):
-            raise Error(f"{option} {path}: cannot write in {path.parent}")
-        if (owner := owners.setdefault(os.path.realpath(path), option)) != option:
+        if not os.access(folder, os.W_OK):
+            raise Error(f"{option} {path}: cannot write in {folder}")
+        if (owner := owners.setdefault(_target(path), option)) != option:
             raise Error(f"{option} {path}: that file is also {owner}")
+
+
+def _target(path: Path) -> Path:
+    """Unlike Path.resolve, it takes a loop of links calmly."""
+    return Path(os.path.realpath(path))
 
 
 def write_text(path: Path, text: str) -> None:
@@ -33,12 +40,18 @@ def write_text(path: Path, text: str) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` once it is complete."""
+    """Yield a path to write to, which takes the place of `path` once it is complete.
+
+    As when a file is written in place, a link to it stays a link, and it keeps its permissions.
+    """
+    target = _target(path)
     try:
-        with scratch(path.parent) as place:
+        with scratch(target.parent) as place:
             unfinished = place.folder / "unfinished"
             yield unfinished
-            unfinished.replace(path)
+            with suppress(FileNotFoundError):
+                shutil.copymode(target, unfinished)
+            unfinished.replace(target)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None
 

@@ -15,9 +15,12 @@ SMALL_GPU = "--gpu v100 --set sm.count=2"
 MESSAGE = "--grid 2 --block 1 --arg data=u32:7 --arg flags=u32:zeros:64 --arg seen=u32:zeros:2"
 
 
+def ptxsim(line, *more):
+    return CliRunner().invoke(main, [*shlex.split(line), *map(str, more)], catch_exceptions=False)
+
+
 def run_file(path, options, *more):
-    arguments = ["run", str(path), *shlex.split(options), *map(str, more)]
-    return CliRunner().invoke(main, arguments, catch_exceptions=False)
+    return ptxsim(f"run {shlex.quote(str(path))} {options}", *more)
 
 
 def run_kernel(folder, body, options, *more, preamble=""):

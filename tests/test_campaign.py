@@ -171,12 +171,13 @@ def test_one_failure_does_not_lose_the_rest(campaign):
         case = {"ptx": f"{number}.ptx", "kernel": "k", "grid": [1], "block": [1], "args": [{"buffer": "x"}]}
         case["expect"] = [{"buffer": "x", "as": "bfloat16"}]
         Path(f"mine/{number}.json").write_text(json.dumps(case) if body else "{")
-        Path(f"mine/{number}.ptx").write_text(kernel_source(body, ["x"]))
+        Path(f"mine/{number}.ptx").write_text(kernel_source(body, ["x"]), encoding="utf-8-sig")
         np.savez(f"mine/{number}.npz", x=np.uint16([0]))
     result = campaign("--cases", "mine", "--only", "cases")
     assert (result.exit_code, result.stdout.splitlines()[-1]) == (1, "3 recorded, 3 failed")
     outcomes = [read_capture(path).outcomes[0] for path in sorted(Path("out/cases/mine").iterdir())]
     assert [outcome.failure for outcome in outcomes] == ["CUDA_ERROR_LAUNCH_FAILED", "timeout", None]
+    assert read_capture(Path("out/cases/mine/5.ptxcap")).job.ptx.startswith(".version")
     assert outcomes[2].changed["x"].tolist() == [1.0]
 
 

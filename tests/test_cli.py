@@ -1,5 +1,5 @@
 import json
-import shlex
+import os
 import signal
 import subprocess
 import sys
@@ -7,10 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from harness import HEADER, kernel_source
-
-from ptxsim.cli import main
+from reports import ptxsim
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = sorted(path.stem for path in (ROOT / "samples").glob("*.ptx"))
@@ -21,10 +19,6 @@ ADD = f"run samples/vector_add.ptx {ONE_THREAD}"
 @pytest.fixture(autouse=True)
 def _in_the_checkout(monkeypatch):
     monkeypatch.chdir(ROOT)
-
-
-def ptxsim(line):
-    return CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
 
 
 def header_line(sample):
@@ -82,6 +76,45 @@ def test_every_way_to_give_a_buffer_is_saved_under_its_name(tmp_path):
         assert 0 <= saved["d"].min() < saved["d"].max() < 1
 
 
+def test_names_in_another_order_than_the_parameters_get_a_warning():
+    assert ptxsim(f"{ADD} --arg n=1 --arg a=f32:1 --arg x=f32:1 --arg sum=f32:0").stderr == ""
+    result = ptxsim(f"{ADD} --arg n=1 --arg c=f32:0 --arg b=f32:1 --arg a=f32:2")
+    assert "--arg c=f32:0 goes to a" in result.stderr
+    assert "--arg a=f32:2 goes to c" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["a.npy", "c.npy", "mine.toml"])
+def test_an_output_may_replace_no_input(tmp_path, name):
+    for array in ("a.npy", "c.npy"):
+        np.save(tmp_path / array, np.float32([1]))
+    (tmp_path / "mine.toml").write_text('base = "t4"')
+    before = (tmp_path / name).read_bytes()
+    inputs = f"--arg 1 --arg a={tmp_path}/a.npy --arg f32:0 --arg f32:0 --expect c={tmp_path}/c.npy"
+    result = ptxsim(f"{ADD} {inputs} --gpu {tmp_path}/mine.toml --save {tmp_path / name}")
+    assert (result.exit_code, (tmp_path / name).read_bytes()) == (2, before)
+    assert "also an input" in result.stderr
+
+
+def test_saving_follows_a_link_and_keeps_a_file_private(tmp_path):
+    (file := tmp_path / "file.npz").touch(0o600)
+    (link := tmp_path / "link.npz").symlink_to(file.name)
+    assert ptxsim(f"{ADD} --save {link}").exit_code == 0
+    assert link.is_symlink()
+    assert file.read_bytes().startswith(b"PK")
+    assert file.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_name_that_stdout_cannot_encode_is_escaped(tmp_path):
+    (path := tmp_path / "\u6838.ptx").write_text(kernel_source(""))
+    command = [sys.executable, "-P", "-m", "ptxsim", "info", path]
+    output = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert rb"\u6838.ptx: PTX" in output
+
+
+def test_the_help_cuts_no_summary_short():
+    assert "..." not in ptxsim("--help").stdout.partition("Commands:")[2]
+
+
 def test_json_has_the_reports_fields():
     report = json.loads(ptxsim(header_line("stale_message") + " --json").stdout)
     assert report["cycles"] > report["warp_instructions"] > 0
@@ -127,6 +160,9 @@ def test_check_makes_a_finding_a_failure():
                 ("u8:256", "256 does not fit in u8"),
                 ("u8:arange:300", "256 does not fit in u8"),
                 ("f16:1e9", "does not fit in f16"),
+                ("f64:1e400", "too large for any type"),
+                (f"f32:{10**400}", "too large for any type"),
+                ("my-data=u8:1", "a name has only letters"),
                 ("u32:1.5", "not an integer"),
                 ("f32:zero:4", "did you mean zeros?"),
                 ("f32:zeros", "a size must follow"),

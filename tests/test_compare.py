@@ -7,10 +7,9 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from harness import kernel_source
+from reports import ptxsim
 
-from ptxsim.cli import main
 from ptxsim.hardware.capture import Capture, Gpu, Job, Outcome
 from ptxsim.hardware.capture_file import read_capture, write_capture
 from ptxsim.hardware.comparison import nearest_preset
@@ -25,10 +24,6 @@ DOUBLING = f"{OWN} ld.global.f32 %f0, [%rd0]; add.rn.f32 %f0, %f0, %f0;\nst.glob
 @pytest.fixture(autouse=True)
 def _in_a_folder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-
-
-def ptxsim(line):
-    return CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
 
 
 def capture(body, before, *outcomes, grid=1, block=1, preamble="", name="k"):
@@ -175,7 +170,7 @@ def test_a_capture_that_cannot_be_replayed_does_not_stop_the_others():
     capture("tcgen05.fence::before_thread_sync;", np.uint32([0]), [0], name="a")
     Path("b.ptxcap").write_text("junk")
     capture("", np.uint32([0]), [0], name="c")
-    result = ptxsim("compare .")
+    result = ptxsim("compare . --jobs 1")
     assert result.exit_code == 2
     assert "a.ptxcap: kernel.ptx:" in result.stderr
     assert "error: b.ptxcap: not a capture" in result.stderr

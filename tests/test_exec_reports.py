@@ -100,7 +100,7 @@ def test_functional_mode_has_a_page_and_no_timeline(folder, tmp_path):
 def test_an_output_may_not_replace_the_program(folder):
     result = execute("--html", folder / "stages", folder / "stages")
     assert result.returncode == 2
-    assert "also the input" in result.stderr
+    assert "also an input" in result.stderr
 
 
 def ended(kernel, cycles, finished=True, rows=0):

@@ -159,7 +159,7 @@ def test_only_cited_lines_are_quoted(tmp_path, html):
     [
         ("nowhere/a", "no folder"),
         (".", "is a directory"),
-        ("k.ptx", "also the input"),
+        ("k.ptx", "also an input"),
         ("pipe", "not a plain file"),
         ("out.npz", "also --save"),
     ],

@@ -136,5 +136,5 @@ def test_a_misspelt_metric_loses_nothing():
 def test_the_csv_may_not_replace_the_kernel():
     result = sweep("--vary l1.size=1024 --csv k.ptx")
     assert result.exit_code == 2
-    assert "also the input" in result.stderr
+    assert "also an input" in result.stderr
     assert LOAD in Path("k.ptx").read_text()

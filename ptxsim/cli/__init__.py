@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
+from io import TextIOWrapper
 from typing import Any
 
 import click
@@ -83,3 +84,5 @@ def _version() -> str:
 @click.version_option(_version(), prog_name="ptxsim", message="%(prog)s %(version)s")
 def main() -> None:
     """Run PTX kernels with no GPU, through a timing model whose caches hold real values."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does: a name may be in any script

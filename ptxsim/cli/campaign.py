@@ -45,11 +45,11 @@ class _Entry(NamedTuple):
     "--seconds", type=click.IntRange(1), default=450, show_default=True, help="Stop after this long."
 )
 def campaign(output: Path, samples: Path | None, cases: tuple[Path, ...], only: str, seconds: int) -> None:
-    """Record cache probes, samples, instruction sweeps and cases on a real GPU, into the folder OUTPUT.
+    """Record many captures on a real GPU.
 
+    Cache probes, samples, instruction sweeps and cases go into the folder OUTPUT.
     Captures that are there already are kept, so running it again finishes what is left.
     """
-
     deadline, counts = monotonic() + seconds, Counter[str]()
     with Recorder() as recorder:
         for name, make_job, runs in _entries(recorder.gpu.architecture, samples, cases, only):

@@ -44,7 +44,7 @@ def compare(
     as_json: bool,
     **tolerances: Any,
 ) -> None:
-    """Replay captures, or folders of them, and show where the simulator and the GPU differ."""
+    """Replay captures, or folders of them. Show where the simulator and the GPU differ."""
     overrides = options.overrides(assignments)
     load_machine(gpu or "h100", overrides)  # a mistake in these is reported once
     paths, replayer = _files(captures), partial(_replayer, mode, seed, Tolerance(**tolerances))

@@ -45,13 +45,15 @@ def exec_(
     html: Path | None,
     trace: Path | None,
 ) -> None:
-    """Run a CUDA program: a .cu file, or a binary built with `-cudart shared`.
+    """Run a whole CUDA program. It is a .cu file, or a binary built with `-cudart shared`.
 
     Options go before PROGRAM; all that follows it is the program's.
     """
     if sys.platform != "linux":
         raise Error("exec needs Linux")
-    check_outputs(program, {"--report": report, "--html": html, "--trace": trace})
+    check_outputs(
+        [program, *options.preset_files(gpu)], {"--report": report, "--html": html, "--trace": trace}
+    )
     if mode != "timed" and (profile or trace):
         raise Error("--profile and --trace need timed mode, since functional mode has no cycles")
     require_extra()

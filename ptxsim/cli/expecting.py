@@ -29,7 +29,7 @@ def read_expected(texts: tuple[str, ...], plan: Plan) -> dict[str, Array]:
                 raise Error(f"no buffer is named {name}{suggestion(name, buffers)}")
             expected[name] = _typed_as(buffers[name], values)
         except Error as error:
-            raise Error(f"--expect {text}: {str(error).removeprefix(f'--arg {text}: ')}") from None
+            raise Error(f"--expect {text}: {error}") from None
     return expected
 
 

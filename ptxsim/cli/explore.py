@@ -32,7 +32,7 @@ class _Summary(NamedTuple):
 @options.workers_options
 @options.json_option
 def explore(given: LaunchOptions, runs: int, workers: Workers, as_json: bool) -> None:
-    """Run a kernel under many schedules, and show each distinct outcome with a seed that replays it."""
+    """Run a kernel under many schedules. Show each distinct outcome with a seed that replays it."""
     plan = plan_of(given)
     outcomes = _histogram(plan, runs, workers)
     listed = outcomes if as_json else outcomes[:OUTCOMES_SHOWN]

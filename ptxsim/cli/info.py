@@ -25,7 +25,7 @@ from ptxsim.toolchain.names import demangled
 @options.gpu_option
 @options.json_option
 def info(file: str, kernel_name: str | None, gpu: str, as_json: bool) -> None:
-    """List a file's kernels, their parameters and resources, and all that keeps them from running."""
+    """List a file's kernels. Show their parameters and resources, and all that keeps them from running."""
     device = Rig(machine := load_machine(gpu, {}))
     trees = load_modules(file, machine.architecture, kernel_name)
     images = {tree: Image(tree, device.memory) for tree in trees}

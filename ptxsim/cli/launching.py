@@ -12,7 +12,7 @@ import numpy as np
 
 from ptxsim.arguments import check_count
 from ptxsim.cli import options
-from ptxsim.cli.values import ELEMENT_TYPES, CheckRoom, parse_argument
+from ptxsim.cli.values import ELEMENT_TYPES, CheckRoom, files_in, parse_argument
 from ptxsim.errors import Error
 from ptxsim.functional.launch import Shape
 from ptxsim.functional.memory import DeviceMemory
@@ -65,6 +65,11 @@ class LaunchOptions:
     check: bool
     warm: bool
     max_cycles: int | None
+
+    @property
+    def inputs(self) -> list[str]:
+        """The files that it reads."""
+        return [self.file, *options.preset_files(self.gpu), *files_in(self.arguments)]
 
     def shapes(self) -> tuple[Shape, Shape, Shape | None]:
         """Of the grid, a block and a cluster."""
@@ -133,9 +138,15 @@ def read_arguments(
     check_count(function, len(texts))
     arguments: list[Any] = []
     buffers: dict[str, Array] = {}
-    for position, (text, label) in enumerate(zip(texts, _parameter_labels(function), strict=True)):
-        name, value = parse_argument(text, position, check_room)
-        name, parameter = name or label, function.parameters[position]
+    labels = _parameter_labels(function)
+    for position, (text, label, parameter) in enumerate(zip(texts, labels, function.parameters, strict=True)):
+        try:
+            name, value = parse_argument(text, position, check_room)
+        except Error as error:
+            raise Error(f"--arg {text}: {error}") from None
+        name = name or label
+        if name != label and name in labels:
+            click.echo(f"warning: --arg {text} goes to {label}: arguments go by order, not by name", err=True)
         if not isinstance(value, np.ndarray):
             arguments.append(value)
         elif parameter.size != parameter.type.size:  # a struct, by value

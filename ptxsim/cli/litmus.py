@@ -30,7 +30,7 @@ from ptxsim.rig import load_machine
 def litmus(
     files: tuple[str, ...], runs: int, workers: Workers, gpu: str, assignments: tuple[str, ...], as_json: bool
 ) -> None:
-    """Run litmus tests in Dat3M's PTX format, and count the runs that show each one's outcome."""
+    """Run litmus tests in Dat3M's PTX format. Count the runs that show each one's outcome."""
     machine = load_machine(gpu, options.overrides(assignments))
     results: list[dict[str, Any]] = []
     tests: list[Translation] = []

@@ -88,6 +88,10 @@ def tolerance_options(command: Command) -> Command:
     return command
 
 
+def preset_files(gpu: str) -> list[str]:
+    return [] if gpu in PRESETS else [gpu]
+
+
 def shape(option: str, text: str) -> list[int]:
     try:
         return [int(size) for size in text.split(",")]

@@ -35,10 +35,9 @@ _ENTRY = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)|(\.entry\s+[\w$%]+\s*(?:\([^()]*
     "--timeout", type=click.IntRange(1), default=60, metavar="SECONDS", help="Give up on a run after this."
 )
 def record(given: LaunchOptions, output: Path | None, runs: int, timeout: int) -> None:
-    """Run a kernel on a real GPU, and save a capture for `ptxsim compare`."""
-
+    """Run a kernel on a real GPU. Save a capture for `ptxsim compare`."""
     output = output or Path(Path(given.file).stem + SUFFIX)
-    check_outputs(given.file, {"--output": output})
+    check_outputs(given.inputs, {"--output": output})
     with Recorder() as recorder:
         if given.gpu != "h100" or given.assignments or given.check or given.warm or given.max_cycles:
             click.echo("The options that describe a simulation do not apply to a real GPU.", err=True)

@@ -12,6 +12,7 @@ import numpy as np
 from ptxsim.archives import check_outputs, new_archive, write_text
 from ptxsim.cli import options
 from ptxsim.cli.launching import LaunchOptions, launch_options, plan_of, title_of
+from ptxsim.cli.values import files_in
 from ptxsim.errors import Error
 from ptxsim.plan import Plan
 from ptxsim.ptx.types import Array
@@ -54,8 +55,8 @@ def run(
     as_json: bool,
     **tolerances: Any,
 ) -> None:
-    """Run a kernel, and show what it changed, what it cost and what went wrong."""
-    check_outputs(given.file, {"--save": save, "--html": html, "--trace": trace})
+    """Run a kernel. Show what it changed, what it cost and what went wrong."""
+    check_outputs([*given.inputs, *files_in(expect)], {"--save": save, "--html": html, "--trace": trace})
     if not expect and any(value is not None for value in tolerances.values()):
         raise Error("a tolerance needs --expect")
     given = replace(given, assignments=options.with_registers(given.assignments, registers))

@@ -61,8 +61,8 @@ def sweep(
     workers: Workers,
     as_json: bool,
 ) -> None:
-    """Run a kernel under each combination of some settings, and show what it costs."""
-    check_outputs(given.file, {"--csv": csv, "--plot": plot})
+    """Run a kernel under a grid of settings. Show what it costs under each."""
+    check_outputs(given.inputs, {"--csv": csv, "--plot": plot})
     axes = _axes(given, vary)
     if plot:
         check_plot(plot, prod(map(len, list(axes.values())[1:])))

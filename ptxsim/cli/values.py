@@ -1,7 +1,8 @@
 """The values of --arg."""
 
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
 from math import prod
 from typing import NamedTuple
 
@@ -29,16 +30,25 @@ class Argument(NamedTuple):
 
 def parse_argument(text: str, position: int, check_room: CheckRoom) -> Argument:
     """`position` seeds a random buffer, so that it is the same in every run and differs from the others."""
-    named = re.fullmatch(r"\s*([A-Za-z_]\w*)\s*=(.*)", text, re.DOTALL)
-    name, value = (named[1], named[2].strip()) if named else (None, text.strip())
-    try:
-        if value.lower().endswith(".npy"):
-            return Argument(name, _read_array(value, check_room))
-        if ":" in value:
-            return Argument(name, _buffer(value, position, check_room))
-        return Argument(name, _number(value))
-    except Error as error:
-        raise Error(f"--arg {text}: {error}") from None
+    name, value = _split(text)
+    if _is_file(value):
+        return Argument(name, _read_array(value, check_room))
+    if "=" in value:
+        raise Error("a name has only letters, digits and _, and does not start with a digit")
+    return Argument(name, _buffer(value, position, check_room) if ":" in value else _number(value))
+
+
+def files_in(texts: Iterable[str]) -> list[str]:
+    return [value for _, value in map(_split, texts) if _is_file(value)]
+
+
+def _split(text: str) -> tuple[str | None, str]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    return (name, value) if equals and name.isidentifier() else (None, text.strip())
+
+
+def _is_file(value: str) -> bool:
+    return value.lower().endswith(".npy")
 
 
 def _read_array(path: str, check_room: CheckRoom) -> Array:
@@ -60,10 +70,14 @@ def _number(text: str) -> float | np.generic:
         return np.uint32(value.bits).view(np.float32) if isinstance(value, Single) else value
     try:
         if re.fullmatch(r"[-+]?[\d_]+", text):
-            return int(text)
-        return int(text, 0) if re.match(r"[-+]?0[xXbB]", text) else float(text)
+            number: float = int(text)
+        else:
+            number = int(text, 0) if re.match(r"[-+]?0[xXbB]", text) else float(text)
     except ValueError:
         raise Error(f"{text!r} is not a number; a buffer is FILE.npy, u32:1,2,3 or f32:zeros:1024") from None
+    if abs(number) > sys.float_info.max and "inf" not in text.lower():
+        raise Error("that number is too large for any type")
+    return number
 
 
 def _buffer(text: str, position: int, check_room: CheckRoom) -> Array:

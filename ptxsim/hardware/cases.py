@@ -44,7 +44,7 @@ def _job(path: Path) -> Job:
             name = expected["buffer"]
             buffers[name] = buffers[name].view(getattr(ml_dtypes, expected["as"], expected["as"]))
     return Job(
-        (path.parent / case["ptx"]).read_text(encoding="utf-8"),
+        (path.parent / case["ptx"]).read_text(encoding="utf-8-sig", errors="replace"),
         case["kernel"],
         as_shape("grid", case["grid"]),
         as_shape("block", case["block"]),
