@@ -72,6 +72,17 @@ def test_producer_and_consumer_on_named_barriers(mode):
     assert out.tolist() == [1234] * 32 + [0] * 64
 
 
+def test_a_warp_that_arrives_and_exits_is_counted_once(mode):
+    out = np.zeros(2, np.uint32)
+    body = """setp.lt.u32 %p0, %t, 32; @%p0 bar.arrive 1, 96; @%p0 ret;
+        setp.ge.u32 %p0, %t, 64; @%p0 bra LATE;
+        nanosleep.u32 300; barrier.sync 1; ld.u32 %r0, [%out]; st.u32 [%out+4], %r0; ret;
+    LATE: nanosleep.u32 100; add.u32 %r1, %r1, 1; setp.lt.u32 %p1, %r1, 40; @%p1 bra LATE;
+        st.u32 [%out], 5; barrier.sync 1;"""
+    launch(f"mov.u32 %r1, 0; {body}", {"out": out}, block=96, mode=mode)
+    assert out.tolist() == [5, 5]
+
+
 def test_warps_at_different_barriers_are_a_hang_that_names_both(mode):
     body = "setp.lt.u32 %p0, %t, 32;\n@%p0 bar.sync 1;\n@!%p0 bar.sync 2;"
     with pytest.raises(ptxsim.LaunchError) as caught:

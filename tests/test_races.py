@@ -59,6 +59,20 @@ def test_bar_arrive_orders_one_way(mode):
     assert kinds(body.format(writer=32, reader=0), block=64, mode=mode) == ["race"]
 
 
+@pytest.mark.parametrize("late", [0, 1, 2])
+@pytest.mark.parametrize("counted", ["barrier.sync 1, 96;", "barrier.arrive 1, 96;"])
+@pytest.mark.parametrize(("writer", "reader"), [(0, 32), (32, 0), (32, 64)])
+def test_one_warp_may_count_a_barrier_that_the_others_do_not(mode, late, counted, writer, reader):
+    """Warp 0 counts. The second exchange shows that the block's later barriers still order."""
+    body = f"""{TILE} shr.u32 %r5, %t, 5; setp.eq.u32 %p0, %r5, 0; setp.eq.u32 %p3, %r5, {late};
+        setp.eq.u32 %p1, %t, {writer}; setp.eq.u32 %p2, %t, {reader}; @%p1 st.u32 [%x], 1;
+        @%p3 bra LATE; @%p0 {counted} @!%p0 barrier.sync 1; bra MET;
+    LATE: nanosleep.u32 500; @%p0 {counted} @!%p0 barrier.sync 1;
+    MET: @%p2 ld.u32 %r0, [%x];
+        st.shared.u32 [%r11], 1; barrier.sync 0; ld.shared.u32 %r1, [tile]; ld.shared.u32 %r1, [tile+256];"""
+    assert kinds(body, block=96, mode=mode) == ["race"] * ("arrive" in counted and reader == 0)
+
+
 def message(send, poll, after="", receiver=32):
     """Thread 0 writes x and sends; `receiver` polls until the flag is set, and reads x."""
     return f"""setp.eq.u32 %p0, %i, {receiver}; @%p0 bra POLL; setp.ne.u32 %p0, %i, 0; @%p0 ret;

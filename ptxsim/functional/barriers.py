@@ -56,7 +56,7 @@ class BlockBarriers:
         if barrier is None:
             barrier = self.pending[name] = Barrier()
         barrier.arrived += 1
-        barrier.expected = expected
+        barrier.expected = expected or barrier.expected  # a warp that arrived with a count may have exited
         barrier.votes += votes
         if waits:
             barrier.waiting.append(warp)

@@ -61,7 +61,7 @@ class RaceDetector(Observer):
         self._ledger = Ledger()
         self._sync = Synchronisation(self._ledger, launch.warps_per_block, launch.blocks_per_cluster)
         self._async = Asynchrony(self._ledger, self._sync, launch)
-        self._examiner = Examiner(launch, self._ledger, self._sync)
+        self._examiner = Examiner(launch, self._ledger)
         self._has_releases = any(op.ordering.releases for block in launch.program.blocks for op in block.ops)
 
     def findings(self) -> list[Finding]:

@@ -16,7 +16,6 @@ from ptxsim.checks.races.proxies import ProxyFences
 from ptxsim.checks.races.roles import BLOCK, CLUSTER, DEVICE, Role
 from ptxsim.checks.races.rows import Rows, groups
 from ptxsim.checks.races.screen import Screen
-from ptxsim.checks.races.synchronisation import Synchronisation
 from ptxsim.checks.races.unwritten import unwritten_reads
 from ptxsim.checks.races.visits import Visits
 from ptxsim.functional.lanes import WARP_SIZE
@@ -30,10 +29,9 @@ from ptxsim.results import Finding
 
 
 class Examiner:
-    def __init__(self, launch: Launch, ledger: Ledger, sync: Synchronisation) -> None:
+    def __init__(self, launch: Launch, ledger: Ledger) -> None:
         self._launch = launch
         self._ledger = ledger
-        self._sync = sync
         self.fences = ProxyFences(launch.blocks_per_cluster)
         self.visits = Visits(ledger, launch.warps_per_block)
         self._histories: dict[Buffer | str, History] = {}
@@ -114,7 +112,7 @@ class Examiner:
             return iter([])
         reach = DEVICE if space == "global" else CLUSTER if self._launch.blocks_per_cluster > 1 else BLOCK
         screen = Screen(order, list(self._numbers), reach)
-        if reach == BLOCK and self._sync.epochs_agree and not self._shared_outlasts:
+        if reach == BLOCK and not self._shared_outlasts:
             return screen.contested_in_a_phase(parts, self.strides[space])
         return screen.contested(parts)
 

@@ -23,63 +23,80 @@ class _Patterns:
     observed: tuple[dict[int, set[Node]], ...] = field(default_factory=lambda: ({}, {}, {}))
 
 
+@dataclass(slots=True)
+class _Epoch:
+    """One use of a barrier at which the whole block waits, and no warp gives a count."""
+
+    node: Node
+    views: dict[int, int]  # from the number of a view before it to that of the view after; warps share these
+
+
+@dataclass(slots=True)
+class _Round:
+    """Any other use of a barrier."""
+
+    node: Node
+    warps_expected: int
+    warps_arrived: int
+
+
 class Synchronisation:
     def __init__(self, ledger: Ledger, warps_per_block: int, blocks_per_cluster: int) -> None:
         self._ledger = ledger
         self._warps_per_block = warps_per_block
         self.blocks_per_cluster = blocks_per_cluster
-        self._barriers: dict[tuple[int, int], Node] = {}  # by block and epoch
-        # By block and view: the barrier that comes next, and the view after it. Most warps share these.
-        self._passages: dict[tuple[int, int], tuple[Node, int]] = {}
-        self._named_barriers: dict[tuple[int, int], Node] = {}  # by block and name, until complete
-        self._whole_names: set[int] = set()  # of barriers, as some warp waited at them for the whole block
-        self._other_names: set[int] = set()
+        self._epochs: dict[tuple[int, int], _Epoch] = {}  # the latest, by block and name
+        self._rounds: dict[tuple[int, int], _Round] = {}  # by block and name, until complete
         self._patterns: defaultdict[int, _Patterns] = defaultdict(_Patterns)
         # By reach, domain and location: what reading it acquires, and the thread that released it.
         self._released: dict[tuple[int, int, int], tuple[Node, int]] = {}
 
-    @property
-    def epochs_agree(self) -> bool:
-        """Whether the warps of a block have all begun each epoch together."""
-        return self._whole_names.isdisjoint(self._other_names)
-
     def arrive(self, warp: int, name: int, warps_expected: int, waits: bool) -> None:
         """The warp takes the barrier's node at once, since it does nothing more until that is complete."""
-        ledger, block = self._ledger, warp // self._warps_per_block
-        key = block, ledger.view_number(warp)
-        if waits and not warps_expected:
-            self._whole_names.add(name)
-            if key not in self._passages:
-                node, view = self._join_barrier(warp), ledger.view_of(warp)
-                after = View(node.epoch, view.warp_epoch + 1, (node,) * WARP_SIZE)
-                self._passages[key] = node, ledger.add_view(after)
-            node, number = self._passages[key]
-            ledger.give_view(warp, number)
+        barrier = warp // self._warps_per_block, name
+        if waits and not warps_expected and barrier not in self._rounds:
+            node = self._join_epoch(warp, barrier)
         else:
-            self._other_names.add(name)
-            node = (
-                self._join_named(warp, name, warps_expected) if warps_expected else self._join_barrier(warp)
-            )
-            if waits:
-                view = ledger.view_of(warp)
-                ledger.update(warp, View(view.epoch, view.warp_epoch + 1, (node,) * WARP_SIZE))
-        node.time = ledger.now
+            node = self._join_round(warp, barrier, warps_expected, waits)
+        node.time = self._ledger.now
 
-    def _join_barrier(self, warp: int) -> Node:
-        view = self._ledger.view_of(warp)
-        key = warp // self._warps_per_block, view.epoch + 1
-        node = self._barriers.setdefault(key, Node([], 0))
-        node.block, node.epoch = key
-        node.parents.update(filter(None, view.nodes))
+    def _join_epoch(self, warp: int, barrier: tuple[int, int]) -> Node:
+        ledger, epoch = self._ledger, self._epochs.get(barrier)
+        number = ledger.view_number(warp)
+        view = ledger.views[number]
+        if epoch is None or epoch.node.epoch <= view.epoch:
+            epoch = self._epochs[barrier] = _Epoch(Node([], 0), {})
+            epoch.node.block, epoch.node.epoch = barrier[0], view.epoch + 1
+        node = epoch.node
+        if number not in epoch.views:
+            node.parents.update(filter(None, view.nodes))
+            epoch.views[number] = ledger.add_view(View(node.epoch, view.warp_epoch + 1, (node,) * WARP_SIZE))
+        ledger.give_view(warp, epoch.views[number])
         return node
 
-    def _join_named(self, warp: int, name: int, warps_expected: int) -> Node:
-        key = warp // self._warps_per_block, name
-        node = self._named_barriers.setdefault(key, Node([], 0))
-        node.parents.add(Node(self._ledger.view_of(warp).nodes, self._ledger.now, [warp], ALL_LANES))
-        if len(node.parents) >= warps_expected:
-            del self._named_barriers[key]
-        return node
+    def _join_round(self, warp: int, barrier: tuple[int, int], warps_expected: int, waits: bool) -> Node:
+        ledger, view = self._ledger, self._ledger.view_of(warp)
+        current = self._rounds.pop(barrier, None) or self._begin_round(barrier, view.epoch)
+        current.warps_expected = warps_expected or current.warps_expected
+        current.warps_arrived += 1
+        if current.warps_arrived < current.warps_expected:
+            self._rounds[barrier] = current
+        current.node.parents.add(Node(view.nodes, ledger.now, [warp], ALL_LANES))
+        if waits:
+            ledger.update(warp, View(view.epoch, view.warp_epoch + 1, (current.node,) * WARP_SIZE))
+        return current.node
+
+    def _begin_round(self, barrier: tuple[int, int], present_epoch: int) -> _Round:
+        """Warps that came without a count took it for a new epoch. They are put back, as its first warps."""
+        ledger, size, epoch = self._ledger, self._warps_per_block, self._epochs.pop(barrier, None)
+        if epoch is None or epoch.node.epoch <= present_epoch:
+            return _Round(Node([], 0), size, 0)
+        node, first = epoch.node, barrier[0] * size
+        node.warps = [warp for warp in range(first, first + size) if ledger.view_of(warp).nodes[0] is node]
+        node.epoch, node.lanes = 0, ALL_LANES
+        for warp in node.warps:
+            ledger.update(warp, ledger.view_of(warp)._replace(epoch=present_epoch))
+        return _Round(node, size, len(node.warps))
 
     def meet(self, warp: int, lanes: int, is_whole_warp: bool) -> None:
         view, members = self._ledger.view_of(warp), lanes_in(lanes)
