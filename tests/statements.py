@@ -2,60 +2,31 @@
 
 import itertools
 import re
-from functools import cache
+from contextlib import suppress
 
-from harness import kernel_source
-
-import ptxsim
-from ptxsim.functional.decode import try_decode
 from ptxsim.functional.forms import DECLARATIONS
-from ptxsim.functional.frame import Frame
-from ptxsim.functional.operands import Quadword
 from ptxsim.functional.selection import select
-from ptxsim.functional.site import Site
-from ptxsim.ptx.symbols import Names
-from ptxsim.ptx.syntax import Address, BadStatement, Instruction, Pair, Symbol
+from ptxsim.hardware.tracing import traced
+from ptxsim.ptx.syntax import Address, BadStatement, Pair, Symbol
+from ptxsim.ptx.types import B64
 
 REGISTERS = ".reg .pred pred_<2>;" + "".join(f".reg .b{n} b{n}_<2>;" for n in (8, 16, 32, 64, 128))
 CONSTANTS = (1, 16, 128, 0)
 
 
-class RecordingSite(Site):
-    """Takes any name for a register, and notes what it was wanted as."""
-
-    def __init__(self, *arguments):
-        self.types, self.lengths = {}, {}
-        super().__init__(*arguments)
-
-    def _register(self, full_name, type_, any_kind):
-        self.types[full_name] = type_.raw.name
-        return Quadword(0, 0) if type_.bits == 128 else self.temporary(type_)
-
-    def items(self, operand, count=None):
-        if (
-            count
-            and isinstance(operand, Symbol)
-            and (count > 1 or re.search("mma|(ld|st)matrix", self.form.opcode))
-        ):
-            self.lengths[operand.name] = count
-        return [operand] * (count or 1)
-
-    def written(self, operand, copy=0):
-        if isinstance(operand, int):
-            return str(operand)
-        if isinstance(operand, Address):
-            return f"[{self.written(operand.items[0])}]"
-        if isinstance(operand, Pair):
-            return f"{self.written(operand.first)}|{self.written(operand.second, 1)}"
-        register, length = f"{self.types.get(operand.name, 'b64')}_{copy}", self.lengths.get(operand.name)
-        return f"{{{', '.join([register] * length)}}}" if length else register
-
-
-@cache
-def _frame():
-    module = ptxsim.Device("h100").load_source(kernel_source(""))
-    program, _ = try_decode(module._image, module._tree.kernel("k"), module._device._machine)
-    return Frame(program, program.kernel), Names.of_module(program.module)
+def _written(site, operand, copy=0):
+    if isinstance(operand, int):
+        return str(operand)
+    if isinstance(operand, Address):
+        return f"[{_written(site, operand.items[0])}]"
+    if isinstance(operand, Pair):
+        return f"{_written(site, operand.first)}|{_written(site, operand.second, 1)}"
+    register, length = (
+        f"{site.types.get(operand.name, B64).raw.name}_{copy}",
+        site.lengths.get(operand.name, 0),
+    )
+    is_vector = length > 1 or (length and re.search("mma|(ld|st)matrix", site.form.opcode))
+    return f"{{{', '.join([register] * length)}}}" if is_vector else register
 
 
 def _attempts(declaration):
@@ -79,15 +50,11 @@ def _attempts(declaration):
 
 def statement(name, declaration, form):
     """None if no simple operands will do, as for a branch."""
-    frame, names = _frame()
     for operands in _attempts(declaration):
-        site = RecordingSite(frame, names, Instruction(1, None, None, name, operands), declaration, form)
-        try:
-            select(site.origin.instruction, "h100", 90)
-            declaration.lower(site, *operands)
-        except BadStatement:
-            continue
-        return f"{name} {', '.join(map(site.written, operands))};"
+        if site := traced(name, declaration, form, operands):
+            with suppress(BadStatement):
+                select(site.origin.instruction, "h100", 90)
+                return f"{name} {', '.join(_written(site, operand) for operand in operands)};"
     return None
 
 

@@ -5,29 +5,20 @@ buffer, and an output is named after its statement.
 """
 
 from collections.abc import Callable, Iterator
-from functools import cache
 from itertools import product
 from random import Random
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ptxsim.functional.decode import decode
 from ptxsim.functional.forms import DECLARATIONS, Declaration, Form
-from ptxsim.functional.frame import Frame
-from ptxsim.functional.image import Image
-from ptxsim.functional.memory import DeviceMemory
-from ptxsim.functional.operands import Register
-from ptxsim.functional.site import Site
 from ptxsim.hardware.capture import Job
 from ptxsim.hardware.edge_values import CORNERS, boundaries, corners, element_of, ordinary
 from ptxsim.hardware.kernels import forms_of, job_with
 from ptxsim.hardware.matrix_sweeps import matrix_sweeps
-from ptxsim.ptx.parse import parse
-from ptxsim.ptx.symbols import Names
-from ptxsim.ptx.syntax import BadStatement, Instruction, Operand, Pair, Symbol
+from ptxsim.hardware.tracing import Tracing, traced
+from ptxsim.ptx.syntax import Operand, Pair, Symbol
 from ptxsim.ptx.types import PRED, TYPES, Array, DType, Type
-from ptxsim.rig import load_machine
 
 _FAMILIES = ("approximate", "floating", "conversion", "integer", "bitwise", "carry", "comparison", "video")
 _NEWEST_ARCHITECTURE = 90
@@ -66,37 +57,13 @@ class _Statement(NamedTuple):
     results: tuple[_Value, ...]
 
 
-class _Tracing(Site):
-    """Takes any name for a register, and notes the type and the length that were asked of it."""
-
-    def __init__(self, *arguments: Any) -> None:
-        self.types: dict[str, Type] = {}
-        self.lengths: dict[str, int] = {}
-        super().__init__(*arguments)
-
-    def _register(self, full_name: str, type_: Type, any_kind: bool) -> Register:
-        self.types[full_name] = type_
-        return self.temporary(type_)
-
-    def items(self, operand: Operand, count: int | None = None) -> list[Operand]:
-        if count and isinstance(operand, Symbol):
-            self.lengths[operand.name] = count
-        return [operand] * (count or 1)
-
-    def value(self, name: str) -> _Value:
-        type_, length = self.types[name], self.lengths.get(name)
-        if self.form.opcode == "mma" and name == "e":
-            choices = _SPARSE_INDICES.get(self.form.atype.name, _SPARSE_INDICES["others"])
-            return _Value(name, type_.raw, np.dtype(np.uint8), None, choices)
-        element = getattr(self.form, f"{name}type") if self.form.opcode == "mma" else type_
-        return _Value(name, type_.raw, element_of(element), length)
-
-
-@cache
-def _empty_kernel() -> tuple[Frame, Names]:
-    tree = parse(".version 8.0 .target sm_90 .address_size 64 .entry k() { }")
-    program = decode(Image(tree, DeviceMemory(0)), tree.kernel("k"), load_machine("h100", {}))
-    return Frame(program, program.kernel), Names.of_module(tree)
+def _value(site: Tracing, name: str) -> _Value:
+    form, type_ = site.form, site.types[name]
+    if form.opcode == "mma" and name == "e":
+        choices = _SPARSE_INDICES.get(form.atype.name, _SPARSE_INDICES["others"])
+        return _Value(name, type_.raw, np.dtype(np.uint8), None, choices)
+    element = getattr(form, f"{name}type") if form.opcode == "mma" else type_
+    return _Value(name, type_.raw, element_of(element), site.lengths.get(name))
 
 
 def _selectors(form: Form, random: Random) -> dict[str, str]:
@@ -128,20 +95,16 @@ def _statement(name: str, declaration: Declaration, form: Form, selectors: dict[
                 destination,
                 *(symbol(s) if isinstance(s, str) else s for s in sources),
             ]
-            site = _Tracing(*_empty_kernel(), Instruction(1, None, None, name, operands), declaration, form)
-            try:
-                declaration.lower(site, *operands)
-            except BadStatement:
-                continue
-            return _written(name, site, results, sources, selectors)
+            if site := traced(name, declaration, form, operands):
+                return _written(name, site, results, sources, selectors)
     raise AssertionError(f"no operands suit {name}")
 
 
 def _written(
-    name: str, site: _Tracing, results: list[str], sources: list[str | int], selectors: dict[str, str]
+    name: str, site: Tracing, results: list[str], sources: list[str | int], selectors: dict[str, str]
 ) -> _Statement:
-    outputs = [site.value(result) for result in results]
-    inputs = [site.value(source) if isinstance(source, str) else source for source in sources]
+    outputs = [_value(site, result) for result in results]
+    inputs = [_value(site, source) if isinstance(source, str) else source for source in sources]
 
     def spelt(spell: Callable[[_Value], str]) -> str:
         words = [
@@ -232,9 +195,8 @@ def _inputs(
         low, high = random.choice(np.array(value.choices, np.uint8), (2, *shape))
         return np.asarray(low | high << 4)
     values, edges = ordinary(dtype, rows * shape[1], random).reshape(shape).copy(), corners(dtype)
-    if (
-        place is None
-    ):  # one NaN would hide a whole row, so the first warps get no edge values, and the last many
+    if place is None:
+        # One NaN would hide a whole row, so the first warps get no edge values, and the last many.
         is_edge = random.random(shape) < (np.arange(rows)[:, None] // 64 / 4) ** 4
         values[is_edge] = random.choice(edges, is_edge.sum())
         return values

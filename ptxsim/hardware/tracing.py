@@ -1,0 +1,52 @@
+"""Finds out which operands a form takes, by decoding it with made-up ones."""
+
+from functools import cache
+
+from ptxsim.functional.decode import decode
+from ptxsim.functional.forms import Declaration, Form
+from ptxsim.functional.frame import Frame
+from ptxsim.functional.image import Image
+from ptxsim.functional.memory import DeviceMemory
+from ptxsim.functional.operands import Quadword, Register
+from ptxsim.functional.site import Site
+from ptxsim.ptx.parse import parse
+from ptxsim.ptx.symbols import Names
+from ptxsim.ptx.syntax import BadStatement, Instruction, Operand, Symbol
+from ptxsim.ptx.types import Type
+from ptxsim.rig import load_machine
+
+
+class Tracing(Site):
+    """Takes any name for a register, and notes the type and the length that were asked of it."""
+
+    def __init__(self, instruction: Instruction, declaration: Declaration, form: Form) -> None:
+        self.types: dict[str, Type] = {}
+        self.lengths: dict[str, int] = {}
+        frame, names = _empty_kernel()
+        super().__init__(frame, names, instruction, declaration, form)
+
+    def _register(self, full_name: str, type_: Type, any_kind: bool) -> Register | Quadword:
+        self.types[full_name] = type_
+        return Quadword(0, 0) if type_.bits == 128 else self.temporary(type_)
+
+    def items(self, operand: Operand, count: int | None = None) -> list[Operand]:
+        if count and isinstance(operand, Symbol):
+            self.lengths[operand.name] = count
+        return [operand] * (count or 1)
+
+
+def traced(name: str, declaration: Declaration, form: Form, operands: list[Operand]) -> Tracing | None:
+    """None if the form does not take such operands."""
+    site = Tracing(Instruction(1, None, None, name, operands), declaration, form)
+    try:
+        declaration.lower(site, *operands)
+    except BadStatement:
+        return None
+    return site
+
+
+@cache
+def _empty_kernel() -> tuple[Frame, Names]:
+    tree = parse(".version 8.0 .target sm_90 .address_size 64 .entry k() { }")
+    program = decode(Image(tree, DeviceMemory(0)), tree.kernel("k"), load_machine("h100", {}))
+    return Frame(program, program.kernel), Names.of_module(tree)
