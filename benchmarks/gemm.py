@@ -1,9 +1,11 @@
-"""Times an f16 matrix product on mma.sync, and checks its result.
+"""Times an f16 matrix product on mma.sync or on wgmma, and checks its result.
 
-python benchmarks/gemm.py [--size 512] [--mode functional] [--inexact]
+python benchmarks/gemm.py [--size 512] [--mode functional] [--inexact] [--wgmma]
 """
 
+import runpy
 import time
+from pathlib import Path
 
 import click
 import numpy as np
@@ -13,6 +15,7 @@ import ptxsim
 TILE, DEPTH, THREADS = 64, 32, 128  # a block makes 64 by 64 of the result, taking 32 of k at a time
 PITCH = 2 * DEPTH + 16  # the bytes of a row in shared memory, padded against bank conflicts
 ROWS_CHECKED_EXACTLY = 16
+HOPPER_SAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "samples" / "hopper" / "gemm.py"))
 
 
 def source(size):
@@ -84,6 +87,16 @@ def source(size):
     """
 
 
+def on_mma(device, a, b):
+    size = len(a)
+    d, kernel = np.zeros((size, size), np.float32), device.load_source(source(size)).get_function("gemm")
+    return d, kernel((size // TILE, size // TILE), THREADS, (a, b, d))
+
+
+def on_wgmma(device, a, b):
+    return HOPPER_SAMPLE["multiply"](device.load(HOPPER_SAMPLE["SOURCE"]).get_function("gemm"), a, b)
+
+
 def as_on_h100(a, b):
     """16 products at a time are cut to 25 bits below the largest exponent; the sum is rounded toward zero."""
 
@@ -104,16 +117,15 @@ def as_on_h100(a, b):
 @click.option("--size", default=512, help=f"M, N and K; a multiple of {TILE}.")
 @click.option("--mode", type=click.Choice(["functional", "timed"]), default="functional")
 @click.option("--inexact", is_flag=True, help="Set tensor.exact to false.")
-def main(size, mode, inexact):
+@click.option("--wgmma", is_flag=True, help="Run the warp-specialised product of the samples.")
+def main(size, mode, inexact, wgmma):
     if size <= 0 or size % TILE:
         raise click.BadParameter(f"--size must be a multiple of {TILE}")
     a, b = np.random.default_rng(0).normal(size=(2, size, size)).astype(np.float16)
-    d = np.zeros((size, size), np.float32)
 
     start = time.process_time()
     device = ptxsim.Device("h100", mode=mode, config={"tensor.exact": not inexact})
-    kernel = device.load_source(source(size)).get_function("gemm")
-    report = kernel((size // TILE, size // TILE), THREADS, (a, b, d))
+    d, report = (on_wgmma if wgmma else on_mma)(device, a, b)
     seconds = time.process_time() - start
 
     a, b = a.astype(np.float64), b.astype(np.float64)
