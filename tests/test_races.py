@@ -252,6 +252,21 @@ def test_barrier_misuse(mode, body, complaint):
     assert complaint in finding.message
 
 
+@pytest.mark.parametrize(("lines", "counts"), [((7, 7, 7), [3]), ((7, 8, 7), [2, 1]), ((0, 0, 0), [1, 1, 1])])
+@pytest.mark.parametrize(
+    ("statement", "cases"),
+    [
+        ("st.u32 [%x+{}], %t;", 31),
+        ("ld.shared.u32 %r0, [tile+{}];", 32),
+        ("shfl.sync.idx.b32 %r0, %t, {}, 31, 0xffff;", 1),
+    ],
+)
+def test_an_unrolled_source_line_is_one_finding(statement, cases, lines, counts):
+    body = "".join(f"\n.loc 1 {line} 1\n{statement.format(4 * i)}" for i, line in enumerate(lines))
+    found = findings(TILE + body, block=32, preamble='.file 1 "k.cu"')
+    assert [finding.count for finding in found] == [cases * count for count in counts]
+
+
 def test_unaligned_barriers_may_be_reached_by_different_instructions(mode):
     assert not findings(
         "setp.lt.u32 %p0, %t, 40; @%p0 bra A; barrier.sync 0; ret; A: barrier.sync 0;", block=64, mode=mode

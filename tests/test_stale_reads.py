@@ -198,3 +198,9 @@ def test_a_loop_over_an_array_is_not_taken_for_a_poll():
 def test_loads_on_one_line_share_a_finding():
     _, (finding,) = second_look(look=f"{PLAIN} ld.global.u32 %r2, [%data+4]; add.u32 %r1, %r1, %r2;")
     assert finding.count == 2
+
+
+def test_loads_from_one_source_line_share_a_finding():
+    look = f"\n.loc 1 7 1\n{PLAIN}\nld.global.u32 %r2, [%data+4]; add.u32 %r1, %r1, %r2;\n.loc 1 8 1\n"
+    _, (finding,) = second_look(look=look, preamble='.file 1 "k.cu"')
+    assert (finding.count, finding.details["source"]) == (2, "k.cu:7")

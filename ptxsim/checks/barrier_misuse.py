@@ -37,7 +37,8 @@ class BarrierMisuse(Observer):
         return list(self._findings.values())
 
     def _report(self, op: Op, block: int, thread: int, problem: str, other: Op | None = None) -> None:
-        launch, key = self._launch, frozenset([op, other])
+        launch = self._launch
+        key = problem, frozenset(map(launch.origin_of, (op, other or op)))
         if key not in self._findings:
             message = f"{launch.name_thread(block, thread)} {problem}{launch.cite(op)}"
             if other and other is not op:

@@ -55,14 +55,18 @@ class StaleReads:
     def __init__(self, launch: Launch, settings: Settings) -> None:
         self._launch = launch
         self._names = CacheNames(settings)
-        self._by_lines: dict[tuple[int, int], Finding] = {}
+        self._by_lines: dict[tuple[str | int, str | int], Finding] = {}
         self.trail = Trail()
 
     def findings(self) -> list[Finding]:
         return list(self._by_lines.values())
 
     def of_load(self, load: Op) -> Finding | None:
-        return next((f for (line, _), f in self._by_lines.items() if line == load.instruction.line), None)
+        return next((f for (line, _), f in self._by_lines.items() if line == self._line_of(load)), None)
+
+    def _line_of(self, op: Op) -> str | int:
+        """Of the source if that is known, since unrolling makes many PTX lines of one."""
+        return self._launch.program.module.source_of(op.instruction) or op.instruction.line
 
     def on_hit(self, hit: StaleHit) -> None:
         lanes = Lanes.of(hit.request, hit.line)
@@ -74,7 +78,7 @@ class StaleReads:
             if not readers.any():
                 continue
             unexplained &= ~readers[:, None]
-            pair = _op_of(hit.request).instruction.line, _op_of(write.request()).instruction.line
+            pair = self._line_of(_op_of(hit.request)), self._line_of(_op_of(write.request()))
             if pair not in self._by_lines:
                 lane, byte = lanes.numbers[readers.argmax()], lanes.spans[missed][0]
                 self._by_lines[pair] = self._explain(hit, int(lane), int(byte), write)

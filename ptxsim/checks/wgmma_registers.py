@@ -194,7 +194,7 @@ class WgmmaRegisters(Observer):
     def _report(self, hazard: _Hazard, block: int, warp: int) -> Finding:
         """One finding serves all the registers of one multiplication."""
         launch, thread, op, other = self._launch, warp * WARP_SIZE, hazard.op, hazard.other
-        key = hazard.problem, op if isinstance(op, Multiply) else other
+        key = hazard.problem, launch.origin_of(op if isinstance(op, Multiply) else other or op)
         if key not in self._findings:
             message = f"{launch.name_thread(block, thread)} {hazard.problem}{launch.cite(op)}"
             details = launch.identify(op, block, thread)

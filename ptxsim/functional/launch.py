@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -92,6 +93,11 @@ class Launch:
             "line": op.instruction.line,
             "source": self.program.module.source_of(op.instruction),
         }
+
+    def origin_of(self, op: Op) -> Hashable:
+        """What findings are grouped by. Given line information, an unrolled loop's copies have the same."""
+        source = self.program.module.source_of(op.instruction)
+        return (source, op.instruction.name.partition(".")[0]) if source else op.instruction
 
     def cite(self, op: Op) -> str:
         """An op's place and text, as indented lines of a message."""

@@ -53,7 +53,7 @@ class Examiner:
         if not any(wave.live.any() for wave in self._waves):
             for event, host in zip(*(column.tolist() for column in self.visits.late()), strict=True):
                 party = self._party(event)
-                key = explanation.outlasting, party.role.op.instruction
+                key = explanation.outlasting, self._launch.origin_of(party.role.op)
                 if key not in self._findings:
                     self._findings[key] = explanation.outlasting(self._launch, party, host)
                 self._findings[key].count += 1
@@ -126,14 +126,14 @@ class Examiner:
     def _report(
         self, explain: Callable[..., Finding], memory: Buffer | str, lot: Events, *parties: Array
     ) -> None:
-        """Make one finding for each combination of instructions."""
+        """Make one finding for each combination of origins."""
         ops = [role.op for role in self._numbers]
         numbers = [np.asarray(self._ledger.roles)[lot.events[indices] >> LANE_BITS] for indices in parties]
         combinations = np.ravel_multi_index(numbers, [len(ops)] * len(parties))
         for combination in np.unique(combinations).tolist():
             cases = np.flatnonzero(combinations == combination)
             first = [indices[cases[0]] for indices in parties]
-            key = explain, frozenset(ops[roles[cases[0]]].instruction for roles in numbers)
+            key = explain, frozenset(self._launch.origin_of(ops[roles[cases[0]]]) for roles in numbers)
             if key not in self._findings:
                 offset = int(lot.cells[first[0]]) * lot.granule
                 block, offset = (
