@@ -92,3 +92,29 @@ def test_mbarrier_phases_counts_and_drops(mode):
         mbarrier.arrive.shared.b64 _, [barrier]; {record(5, 1)}"""
     launch(body, {"out": out}, mode=mode)
     assert out.tolist() == [0, 5, 1, 0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["init.shared.b64", "arrive.shared.b64 _,", "arrive.expect_tx.shared.b64 _,", "complete_tx.shared.b64"],
+)
+def test_a_count_that_an_mbarrier_cannot_hold_is_a_trap(mode, statement):
+    """Only thread 1 runs it, and thread t has the count 2 ** 20 - 2 + t, or one more."""
+    body = f""".shared .b64 barrier; setp.eq.u32 %p0, %t, 1; @%p0 mbarrier.init.shared.b64 [barrier], 0xfffff;
+        add.u32 %r0, %t, {{}}; @%p0 mbarrier.{statement} [barrier], %r0;"""
+    launch(body.format(0xFFFFE), block=4, mode=mode)
+    with pytest.raises(ptxsim.LaunchError, match=r"thread 1 .* past the limit of 1,048,575"):
+        launch(body.format(0xFFFFF), block=4, mode=mode)
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("cp.async.ca.shared.global.L2::cache_hint [%r0], [%rd0], 16, %r1;", "where a .b64 is needed"),
+        ("cp.async.wait_group -1;", "number of groups"),
+        ("cp.async.bulk.wait_group -1;", "number of groups"),
+    ],
+)
+def test_operands_that_would_be_misread_are_refused(statement, message):
+    with pytest.raises(ptxsim.PtxError, match=message):
+        launch(statement)

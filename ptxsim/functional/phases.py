@@ -3,9 +3,9 @@
 import numpy as np
 
 from ptxsim.functional.atomics import AtomicRule
-from ptxsim.functional.barriers import MBARRIER_BYTES, advanced
+from ptxsim.functional.barriers import COUNT, MBARRIER_BYTES, advanced
 from ptxsim.functional.batch import Batch
-from ptxsim.functional.lanes import of_first_lane
+from ptxsim.functional.lanes import any_of, of_first_lane, spread
 from ptxsim.functional.meetings import Meeting
 from ptxsim.functional.memory_ops import Atomic, Load, Store, Wait
 from ptxsim.functional.operands import Source, Target
@@ -24,21 +24,50 @@ def in_shared_memory(batch: Batch, op: Op, accesses: list[Access]) -> Access | N
     return accesses[0] if accesses else None
 
 
+def _check_count(batch: Batch, op: Op, count: Source, only: Array | None) -> None:
+    """A larger one would spill into the next field of the word."""
+    if any_of(is_too_large := count.read(batch) > COUNT):
+        active = batch.narrowed(only)
+        if any_of(guilty := spread(is_too_large, batch.size) & (True if active is None else active)):
+            problem = f"gives an mbarrier a count past the limit of {COUNT:,}"
+            raise batch.wave.fault_in("trap", op, batch, guilty, problem)
+
+
 class PhaseInit(Store):
-    """mbarrier.init, and mbarrier.inval."""
+    """mbarrier.init, and mbarrier.inval. `state` is made from the operand `count`."""
+
+    def __init__(self, origin: Origin, place: tuple[str, Source], count: Source, state: Source) -> None:
+        super().__init__(origin, *place, MBARRIER_BYTES, data=[state])
+        self._count = count
+
+    def perform(self, batch: Batch, only: Array | None) -> None:
+        _check_count(batch, self, self._count, only)
+        super().perform(batch, only)
 
 
 class PhaseUpdate(Atomic):
-    """An arrival, or a change in the bytes that an mbarrier expects. `change` is added to its word."""
+    """An arrival, or a change in the bytes that an mbarrier expects.
+
+    `change` is added to its word, and is made from the operand `count` if there is one.
+    """
 
     def __init__(
-        self, origin: Origin, place: tuple[str, Source], change: Source, ordering: Ordering, target: Target
+        self,
+        origin: Origin,
+        place: tuple[str, Source],
+        count: Source | None,
+        change: Source,
+        ordering: Ordering,
+        target: Target,
     ) -> None:
         super().__init__(
             origin, *place, MBARRIER_BYTES, target, np.asarray, ordering, [change], lambda _: _RULE
         )
+        self._count = count
 
     def perform(self, batch: Batch, only: Array | None) -> None:
+        if self._count:
+            _check_count(batch, self, self._count, only)
         if access := in_shared_memory(batch, self, self.locate(batch, only)):
             changes = access.of_active_lanes(self.data[0].read(batch), batch.size)
             found = batch.wave.port.copy_unit.update(batch, self, access, changes)

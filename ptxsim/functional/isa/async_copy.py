@@ -10,7 +10,7 @@ from ptxsim.functional.ops import Op
 from ptxsim.functional.site import Site
 from ptxsim.ptx.constants import integer
 from ptxsim.ptx.syntax import BadStatement, Operand, Symbol, Variable
-from ptxsim.ptx.types import PRED, U32
+from ptxsim.ptx.types import B64, PRED, U32
 
 _SIZES = {"ca": (4, 8, 16), "cg": (16,)}
 
@@ -28,8 +28,10 @@ def copy(site: Site, to: Operand, from_: Operand, size_operand: Operand, *rest: 
     form, size = site.form, integer(size_operand)
     if size not in _SIZES[form.cop]:
         raise BadStatement(f"cp.async.{form.cop} cannot copy {size} bytes")
-    lengths = rest[:-1] if form.hint else rest
-    length = _length(site, lengths[0], size) if lengths else Constant(size, U32)
+    if form.hint:
+        site.source(rest[-1], B64)  # ignored, but a length must not be taken for it
+        rest = rest[:-1]
+    length = _length(site, rest[0], size) if rest else Constant(size, U32)
     (_, destination), (_, source) = site.address(to, form.space), site.address(from_, "global")
     return AsyncCopy(
         site.origin, destination, source, size, length, "load" if form.cop == "ca" else "global_load"
@@ -49,9 +51,15 @@ def commit_group(site: Site) -> Op:
     return Wait(site.origin, "commit")
 
 
+def groups_spared(operand: Operand) -> int:
+    if not 0 <= (count := integer(operand)) < 1 << 31:
+        raise BadStatement("the number of groups must be from 0 to 2**31 - 1")
+    return count
+
+
 @lowering("cp.async.wait_group spared", since=80)
 def wait_group(site: Site, spared: Operand) -> Op:
-    return Wait(site.origin, "copies", amount=site.source(integer(spared), U32))
+    return Wait(site.origin, "copies", amount=site.source(groups_spared(spared), U32))
 
 
 @lowering("cp.async.wait_all", since=80)

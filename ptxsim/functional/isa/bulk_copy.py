@@ -9,6 +9,7 @@ import numpy as np
 from ptxsim.functional.atomics import AtomicRule
 from ptxsim.functional.bulk_ops import AsyncStore, BulkGroup, LinearCopy, Route, TensorCopy
 from ptxsim.functional.forms import Form, lowering
+from ptxsim.functional.isa.async_copy import groups_spared
 from ptxsim.functional.isa.atomic import rule_for
 from ptxsim.functional.isa.load_store import access_size, data_source
 from ptxsim.functional.operands import Constant, Derived, Sink, Source
@@ -16,7 +17,6 @@ from ptxsim.functional.ops import Compute, Op
 from ptxsim.functional.site import Site
 from ptxsim.functional.special import PARAMETERS_START
 from ptxsim.functional.tensor_maps import CHUNK
-from ptxsim.ptx.constants import integer
 from ptxsim.ptx.syntax import Address, BadStatement, Operand
 from ptxsim.ptx.types import TYPES, U32, U64, Type
 
@@ -157,9 +157,7 @@ def commit_group(site: Site) -> Op:
 
 @lowering("cp.async.bulk.wait_group{.read} spared", since=90)
 def wait_group(site: Site, spared: Operand) -> Op:
-    if integer(spared) < 0:
-        raise BadStatement("the number of groups cannot be negative")
-    return BulkGroup(site.origin, integer(spared), bool(site.form.read))
+    return BulkGroup(site.origin, groups_spared(spared), bool(site.form.read))
 
 
 @lowering(

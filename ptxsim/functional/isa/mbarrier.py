@@ -1,10 +1,11 @@
 """mbarrier (PTX ISA 9.7.13.15). It is a word of shared memory, which barriers.py lays out."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ptxsim.functional.barriers import COUNT, COUNT_BITS, FIELDS, MBARRIER_BYTES, PHASE_BIT, bytes_expected
+from ptxsim.functional.barriers import COUNT, COUNT_BITS, FIELDS, PHASE_BIT, bytes_expected
 from ptxsim.functional.forms import Form, instruction, lowering
 from ptxsim.functional.isa.movement import SHARED
 from ptxsim.functional.operands import Constant, Derived, Sink, Source
@@ -29,8 +30,10 @@ def _since(form: Form) -> int:
     return 90 if form.semantics == "relaxed" or form.kind == "try_wait" else 80
 
 
-def _count(site: Site, operand: Operand) -> Source:
-    return Derived(lambda count: count.astype(np.uint64) & COUNT, site.source(operand, U32))
+def _from_count(site: Site, operand: Operand, word_of: Callable[[Array], Array]) -> tuple[Source, Source]:
+    """A count, and what it makes of the mbarrier's word."""
+    count = site.source(operand, U32)
+    return count, Derived(lambda value: word_of(value.astype(np.uint64)), count)
 
 
 def _ordering(form: Form, default: str) -> Ordering:
@@ -40,8 +43,8 @@ def _ordering(form: Form, default: str) -> Ordering:
 @lowering("mbarrier.init{.space}.b64 [a], count", since=80, **_OPTIONS)
 @lowering("mbarrier.inval{.space}.b64 [a]", since=80, **_OPTIONS)
 def init(site: Site, a: Operand, count: Operand = 0) -> Op:
-    state = Derived(lambda count: count << COUNT_BITS | count, _count(site, count))
-    return PhaseInit(site.origin, *site.address(a, site.form.space), MBARRIER_BYTES, data=[state])
+    place = site.address(a, site.form.space)
+    return PhaseInit(site.origin, place, *_from_count(site, count, lambda n: n << COUNT_BITS | n))
 
 
 @lowering(
@@ -69,7 +72,7 @@ def arrive(site: Site, state: Operand, a: Operand, count: Operand = 1) -> Op:
 
     place, ordering = site.address(a, form.space), _ordering(form, "release")
     return PhaseUpdate(
-        site.origin, place, Derived(change, _count(site, count)), ordering, site.target(state, B64)
+        site.origin, place, *_from_count(site, count, change), ordering, site.target(state, B64)
     )
 
 
@@ -82,15 +85,16 @@ def arrive(site: Site, state: Operand, a: Operand, count: Operand = 1) -> Op:
 )
 def count_bytes(site: Site, a: Operand, count: Operand) -> Op:
     form = site.form
-    change = Derived(lambda n: bytes_expected(n if form.kind == "expect_tx" else -n), _count(site, count))
-    return PhaseUpdate(site.origin, site.address(a, form.space), change, _ordering(form, "relaxed"), Sink())
+    sources = _from_count(site, count, lambda n: bytes_expected(n if form.kind == "expect_tx" else -n))
+    return PhaseUpdate(site.origin, site.address(a, form.space), *sources, _ordering(form, "relaxed"), Sink())
 
 
 @lowering("cp.async.mbarrier.arrive{.noinc}{.space}.b64 [a]", since=80, **_OPTIONS)
 def arrive_after_copies(site: Site, a: Operand) -> list[Op]:
     place, relaxed = site.address(a, site.form.space), Ordering("relaxed", "cta")
     increment, arrival = (
-        PhaseUpdate(site.origin, place, Constant(change & FIELDS, U64), relaxed, Sink()) for change in (1, -1)
+        PhaseUpdate(site.origin, place, None, Constant(change & FIELDS, U64), relaxed, Sink())
+        for change in (1, -1)
     )
     arrival.follows_copies = True
     return [arrival] if site.form.noinc else [increment, arrival]
