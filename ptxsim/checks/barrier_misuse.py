@@ -85,11 +85,7 @@ class BarrierMisuse(Observer):
             return "gives a barrier another thread count than the other warps do"
         if votes != current.votes:
             return "mixes bar.red with bar.sync or bar.arrive on one barrier"
-        if (
-            op is not current.op
-            and not (expected or current.expected)
-            and _is_aligned(op)
-            and _is_aligned(current.op)
-        ):
+        is_of_whole_block = not (expected or current.expected)
+        if is_of_whole_block and op is not current.op and _is_aligned(op) and _is_aligned(current.op):
             return "meets other warps at an aligned barrier, but by a different instruction"
         return None

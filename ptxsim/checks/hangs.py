@@ -1,6 +1,7 @@
 """Says who waits for what, when a launch hangs or is interrupted."""
 
-from ptxsim.checks.races.explanation import Place
+from ptxsim.checks.cache_terms import first_lane
+from ptxsim.checks.places import Place
 from ptxsim.checks.stale import StaleReads
 from ptxsim.functional.barriers import MBARRIER_BYTES, fields_of
 from ptxsim.functional.engine import AT_BARRIER, Engine, Position
@@ -23,7 +24,7 @@ def _grouped(positions: list[Position]) -> list[list[Position]]:
 
 def _first_thread(position: Position) -> tuple[int, int]:
     block, warp = position.wave.warp_in(position.slot)
-    return block, warp * WARP_SIZE + (position.lanes & -position.lanes).bit_length() - 1
+    return block, warp * WARP_SIZE + first_lane(position.lanes)
 
 
 def _absent_from_cluster(waiting: Position, groups: list[list[Position]]) -> str:

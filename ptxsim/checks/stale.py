@@ -35,7 +35,9 @@ class _Event(NamedTuple):
 
     @classmethod
     def of(cls, role: str, request: Request, lane: int, cycle: int) -> "_Event":
-        return cls(cycle, _op_of(request), request.block, request.warp * WARP_SIZE + lane, request.sm, role)
+        return cls(
+            cycle, _requesting_op(request), request.block, request.warp * WARP_SIZE + lane, request.sm, role
+        )
 
     @classmethod
     def of_sync(cls, sync: Sync, sm: int, now: int) -> "_Event":
@@ -45,7 +47,7 @@ class _Event(NamedTuple):
         return cls(cycle, op, sync.block, thread, sm, "signal" if is_in_l2 else "sync")
 
 
-def _op_of(request: Request) -> Op:
+def _requesting_op(request: Request) -> Op:
     return cast(Op, request.effect.op)
 
 
@@ -78,7 +80,7 @@ class StaleReads:
             if not readers.any():
                 continue
             unexplained &= ~readers[:, None]
-            pair = self._line_of(_op_of(hit.request)), self._line_of(_op_of(write.request()))
+            pair = self._line_of(_requesting_op(hit.request)), self._line_of(_requesting_op(write.request()))
             if pair not in self._by_lines:
                 lane, byte = lanes.numbers[readers.argmax()], lanes.spans[missed][0]
                 self._by_lines[pair] = self._explain(hit, int(lane), int(byte), write)
@@ -134,10 +136,10 @@ class StaleReads:
         return Finding("stale-read", "\n".join(lines), details, count=0)
 
     def _diagnose(self, load: Request, store: Request, filled_at: int) -> Diagnosis:
-        if diagnosis := fault_of_load(self._launch.program, _op_of(load)):
+        if diagnosis := fault_of_load(self._launch.program, _requesting_op(load)):
             return diagnosis
         readers, writers = (
-            [sync for sync in self.trail.of_block(request.block) if sync.op is not _op_of(request)]
+            [sync for sync in self.trail.of_block(request.block) if sync.op is not _requesting_op(request)]
             for request in (load, store)
         )
         handoff = Handoff(readers, writers, filled_at, store.issued_at)

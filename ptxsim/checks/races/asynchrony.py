@@ -10,8 +10,8 @@ from ptxsim.functional.barriers import PHASE_BIT, advanced
 from ptxsim.functional.lanes import ALL_LANES
 from ptxsim.functional.launch import Launch
 from ptxsim.functional.ops import Ordering
+from ptxsim.functional.tensor.warpgroup import WARPS
 
-_WARPGROUP_WARPS = 4
 _ACQUIRE = Ordering("acquire", "cluster")
 Signal = tuple[int, int, list[int]]  # an mbarrier, the change to it, and the steps that write in its block
 
@@ -53,6 +53,9 @@ class Asynchrony:
         step = self._ledger.mark(self._last_stand_in)
         return step, Node(parents, self._ledger.now, [self._last_stand_in], ALL_LANES)
 
+    def _observe(self, warp: int, lanes: int, node: Node, ordering: Ordering, reach: int) -> None:
+        self._sync.observe(warp, {lane: {node} for lane in lanes_in(lanes)}, ordering, reach)
+
     def initialise(self, address: int, state: int) -> None:
         self._mbarriers[address] = _Mbarrier(state)
 
@@ -76,7 +79,7 @@ class Asynchrony:
 
     def pass_phase(self, warp: int, lanes: int, address: int, parity: int, ordering: Ordering) -> None:
         if node := self._mbarriers[address].completed.get(parity):
-            self._sync.observe(warp, {lane: {node} for lane in lanes_in(lanes)}, ordering, BLOCK)
+            self._observe(warp, lanes, node, ordering, BLOCK)
 
     def arrive_in_cluster(self, warp: int, lanes: int) -> None:
         self._cluster_arrivals[warp] += 1
@@ -86,7 +89,7 @@ class Asynchrony:
 
     def acquire_in_cluster(self, warp: int, lanes: int) -> None:
         if node := self._cluster_phases.get(self._cluster_phase(warp)):
-            self._sync.observe(warp, {lane: {node} for lane in lanes_in(lanes)}, _ACQUIRE, CLUSTER)
+            self._observe(warp, lanes, node, _ACQUIRE, CLUSTER)
 
     def _cluster_phase(self, warp: int) -> tuple[int, int]:
         return warp // self._warps_per_cluster, self._cluster_arrivals[warp]
@@ -116,18 +119,18 @@ class Asynchrony:
     def wait_for_products(self, warp: int, lanes: int, spared: int) -> None:
         """A wgmma is one operation of four warps, so each one's wait covers the reads of all."""
         groups = self._groups["wgmma", warp]
-        first = warp - warp % self._warps_per_block % _WARPGROUP_WARPS
+        first = warp - warp % self._warps_per_block % WARPS
         for _ in range(len(groups.committed) - spared):
             groups.awaited += 1
             if (first, groups.awaited) not in self._products:
                 before = self._products.get((first, groups.awaited - 1))
                 self._products[first, groups.awaited] = self._completion([before[1]] if before else [])
             self._complete([groups.committed.pop(0)], self._products[first, groups.awaited][0])
-        for other in range(first, first + _WARPGROUP_WARPS):
+        for other in range(first, first + WARPS):
             behind = self._groups["wgmma", other]
             for number, group in enumerate([*behind.committed, behind.open], behind.awaited + 1):
                 if (first, number) in self._products:
                     self._complete([group], self._products[first, number][0])
         if groups.awaited:
             node = self._products[first, groups.awaited][1]
-            self._sync.observe(warp, {lane: {node} for lane in lanes_in(lanes)}, _ACQUIRE, BLOCK)
+            self._observe(warp, lanes, node, _ACQUIRE, BLOCK)

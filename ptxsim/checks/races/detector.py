@@ -1,6 +1,5 @@
 """Watches a launch for races and for reads of uninitialised memory: records each access, and each order."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, cast
@@ -9,14 +8,10 @@ import numpy as np
 
 from ptxsim.checks.races.asynchrony import Asynchrony
 from ptxsim.checks.races.examiner import Examiner
-from ptxsim.checks.races.order import LANE_BITS, Ledger
+from ptxsim.checks.races.mbarriers import MbarrierAccess
+from ptxsim.checks.races.order import Ledger
 from ptxsim.checks.races.roles import (
-    BLOCK,
-    BULK_READ_WAIT,
-    BULK_WAIT,
     CLUSTER,
-    DEVICE,
-    MBARRIER_WAIT,
     WGMMA_WAIT,
     Kind,
     Role,
@@ -24,10 +19,9 @@ from ptxsim.checks.races.roles import (
     role_of,
 )
 from ptxsim.checks.races.strong import StrongAccess
-from ptxsim.checks.races.synchronisation import Synchronisation, lanes_in
-from ptxsim.functional.barriers import MBARRIER_BYTES, PHASE_BIT, bytes_expected
+from ptxsim.checks.races.synchronisation import Synchronisation, lanes_alike
+from ptxsim.checks.races.transfers import TransferAccesses
 from ptxsim.functional.batch import Batch
-from ptxsim.functional.bulk_ops import BulkCopy
 from ptxsim.functional.engine import Observer
 from ptxsim.functional.lanes import LANE, WARP_SIZE, of_first_lane, spread, to_flags
 from ptxsim.functional.launch import Launch
@@ -39,7 +33,7 @@ from ptxsim.functional.phases import ClusterBarrier, PhaseTest, PhaseUpdate, Pro
 from ptxsim.functional.port import Arrivals
 from ptxsim.functional.spaces import Access
 from ptxsim.functional.tensor_maps import CHUNK
-from ptxsim.functional.transfers import Span, Transfer
+from ptxsim.functional.transfers import Transfer
 from ptxsim.functional.wave import Wave
 from ptxsim.ptx.types import U64, Array
 from ptxsim.results import Finding
@@ -80,13 +74,8 @@ class RaceDetector(Observer):
         batch.wave.port.when_issued(op, lanes, lambda row: act(row, warps[row]))
 
     def on_arrivals(self, batch: Batch, arrivals: Arrivals) -> None:
-        barriers = dict(
-            zip(
-                arrivals.rows.tolist(),
-                np.stack([arrivals.barriers, arrivals.warps_expected], 1).tolist(),
-                strict=True,
-            )
-        )
+        names_and_counts = np.stack([arrivals.barriers, arrivals.warps_expected], 1).tolist()
+        barriers = dict(zip(arrivals.rows.tolist(), names_and_counts, strict=True))
 
         def arrive(row: int, warp: int) -> None:
             name, expected = barriers[row]
@@ -113,10 +102,8 @@ class RaceDetector(Observer):
 
     def on_wait(self, batch: Batch, op: Wait, active: Array | None) -> None:
         masks = batch.masks(active)
-        lanes, spared = (
-            masks.tolist(),
-            of_first_lane(op.amount.read(batch), masks).tolist() if op.amount else [],
-        )
+        lanes = masks.tolist()
+        spared = of_first_lane(op.amount.read(batch), masks).tolist() if op.amount else []
         reach = CLUSTER if isinstance(op, SharedFence) else reach_of(op.ordering)
         actions: dict[str, Callable[[int, int], None]] = {
             "fence": lambda row, warp: self._sync.fence(warp, lanes[row], op.ordering, reach),
@@ -162,67 +149,12 @@ class RaceDetector(Observer):
         history.add_spans(CHUNK, chunks[rows], first + rows, np.zeros_like(rows))
 
         def start(row: int, warp: int) -> None:
-            self._async.start("wgmma", warp, self._issue(first + row))
+            self._async.start("wgmma", warp, self._ledger.take_step(first + row))
 
         self._for_each_warp(batch, op, takes_part, start)
 
-    def _issue(self, ticket: int) -> int:
-        self._ledger.issue(ticket)
-        return self._ledger.now - 1
-
     def on_transfer(self, wave: Wave, op: Op, transfer: Transfer) -> None:
-        block, number = wave.warp_in(transfer.slot)
-        warp, proxy = (
-            block * self._launch.warps_per_block + number,
-            "async" if isinstance(op, BulkCopy) else "generic",
-        )
-        source, written, lane = transfer.source, transfer.destination, transfer.lane
-        to_global = written.space == "global"
-
-        in_shared, alone = partial(self._examiner.in_shared, wave, transfer.slot), np.array([lane])
-
-        def note(role: Role, span: Span, lanes: Array = alone) -> int:
-            is_shared = span.space == "shared"
-            history, number = self._examiner.history_for("shared" if is_shared else span.buffer, role, wave)
-            ticket = self._ledger.reserve(np.array([warp]), number, bool(role.lasts_until))
-            offsets, step = in_shared(span.offsets) if is_shared else span.offsets, self._issue(ticket)
-            history.add_spans(span.size, offsets.reshape(len(lanes), -1), np.full(len(lanes), ticket), lanes)
-            if is_shared and len(offsets):
-                self._examiner.visits.add_lasting(
-                    step << LANE_BITS | lane, int(offsets[0]) // self._examiner.strides["shared"]
-                )
-            return step
-
-        if transfer.map and not transfer.map.buffer.is_read_only:
-            note(Role(op, "reads", Kind.WEAK_READ, CHUNK, proxy="tensormap"), transfer.map)
-        reads = []
-        if isinstance(source, Span):
-            wait = BULK_READ_WAIT if to_global else MBARRIER_WAIT
-            reads.append(note(Role(op, "reads", Kind.WEAK_READ, CHUNK, BLOCK, wait, proxy), source))
-        role = Role(
-            op, "writes", Kind.WEAK_WRITE, CHUNK, DEVICE, BULK_WAIT if to_global else MBARRIER_WAIT, proxy
-        )
-        if transfer.rule:
-            role = role._replace(verb="updates", kind=Kind.STRONG_WRITE, size=transfer.rule.dtype.itemsize)
-        if to_global:
-            self._async.start("bulk reads", warp, reads[0])
-            self._async.start("bulk writes", warp, note(role, written))
-            return
-
-        lanes = alone if transfer.lanes is None else transfer.lanes
-        signal = Role(op, "signals", Kind.STRONG_WRITE, MBARRIER_BYTES, CLUSTER, MBARRIER_WAIT)
-        ends = []
-        for offsets, barrier in zip(np.atleast_2d(written.offsets), transfer.barriers, strict=False):
-            word = Span("shared", wave.shared, MBARRIER_BYTES, np.array([barrier]))
-            steps = [note(role, written._replace(offsets=offsets), lanes), note(signal, word)]
-            ends.append(
-                (
-                    int(in_shared(word.offsets)[0]),
-                    bytes_expected(-transfer.byte_count),
-                    steps,
-                )
-            )
-        self._async.signal(ends, reads, warp, sum(1 << each for each in lanes.tolist()))
+        TransferAccesses(self._ledger, self._examiner, self._async, wave, op, transfer).record()
 
     def on_access(self, batch: Batch, op: MemoryOp, access: Access, words: Array | None) -> None:
         warps = self._warps_of(batch)
@@ -239,7 +171,7 @@ class RaceDetector(Observer):
         follow_ups: list[FollowUp] = []
         warp_list, strong = warps.tolist(), None
         if role.is_on_mbarrier and access.space == "shared":
-            follow_ups.append(self._follow_mbarrier(batch, op, access, piece, warp_list))
+            follow_ups.append(self._mbarrier_access(batch, op, access, piece, warp_list))
         elif role.is_strong and (access.space == "global" or self._has_releases):
             strong = self._strong_access(batch, op, access, piece, warp_list)
             follow_ups.append(strong.issued)
@@ -250,7 +182,7 @@ class RaceDetector(Observer):
             follow_ups.append(partial(self._visit, piece, masks, warp_list, number))
 
         def issued(ticket: int) -> None:
-            step = self._issue(ticket)
+            step = self._ledger.take_step(ticket)
             for follow_up in follow_ups:
                 follow_up(ticket - first, step)
 
@@ -260,41 +192,20 @@ class RaceDetector(Observer):
 
     def _visit(self, piece: _Piece, masks: Array, warps: list[int], role: int, row: int, step: int) -> None:
         hosts = piece.offsets[row] // self._examiner.strides["shared"]
-        for (host,), lanes in _alike(int(masks[row]), hosts).items():
+        for (host,), lanes in lanes_alike(int(masks[row]), hosts).items():
             if host != warps[row] // self._launch.warps_per_block:
                 self._examiner.visits.add(step, warps[row], role, lanes, host)
 
-    def _follow_mbarrier(
+    def _mbarrier_access(
         self, batch: Batch, op: MemoryOp, access: Access, piece: _Piece, warps: list[int]
     ) -> FollowUp:
         masks, values = batch.masks(piece.active).tolist(), cast(Array, piece.values)
-        states, indices = batch.wave.shared.words(U64.dtype), spread(access.indices(), batch.size)
-
-        def test(row: int, is_woken: bool = False) -> None:
-            for (address, index, parity), lanes in _alike(
-                masks[row], piece.offsets[row], indices[row], values[row]
-            ).items():
-                if is_woken or int(states[index]) >> PHASE_BIT & 1 != parity:
-                    self._async.pass_phase(warps[row], lanes, address, parity, op.ordering)
-
-        def follow(row: int, step: int) -> None:
-            if isinstance(op, PhaseTest):
-                return test(row)
-            if isinstance(op, PhaseUpdate) and op.follows_copies:
-                self._async.wait("cp.async", warps[row], None)
-            for (address, value), lanes in _alike(masks[row], piece.offsets[row], values[row]).items():
-                if isinstance(op, PhaseUpdate):
-                    releases = op.ordering.releases or op.follows_copies
-                    released = self._sync.released_by(warps[row], lanes, releases, BLOCK)
-                    for _ in range(lanes.bit_count()):
-                        self._async.update(address, value, released)
-                else:
-                    self._async.initialise(address, value)
-            return None
-
+        follower = MbarrierAccess(self._sync, self._async, op, warps, masks, piece.offsets, values)
         if isinstance(op, PhaseTest):
-            batch.wave.port.copy_unit.when_woken(partial(test, is_woken=True))
-        return follow
+            batch.wave.port.copy_unit.when_woken(follower.woken)
+            states = batch.wave.shared.words(U64.dtype)
+            return partial(follower.tested, states, spread(access.indices(), batch.size))
+        return follower.updated if isinstance(op, PhaseUpdate) else follower.initialised
 
     def _piece(
         self, batch: Batch, op: MemoryOp, access: Access, words: Array | None, warps: Array
@@ -326,12 +237,3 @@ class RaceDetector(Observer):
         return StrongAccess(
             self._ledger, self._sync, op, access.space, warps, batch.masks(piece.active).tolist(), addresses
         )
-
-
-def _alike(mask: int, *columns: Array) -> dict[tuple[int, ...], int]:
-    """The lanes of a mask, grouped by what they hold in the columns."""
-    groups: defaultdict[tuple[int, ...], int] = defaultdict(int)
-    keys = list(zip(*(column.tolist() for column in columns), strict=True))
-    for lane in lanes_in(mask):
-        groups[keys[lane]] |= 1 << lane
-    return groups

@@ -5,8 +5,9 @@ from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 
+from ptxsim.checks.places import Place
 from ptxsim.checks.races import explanation
-from ptxsim.checks.races.explanation import Party, Place
+from ptxsim.checks.races.explanation import Party
 from ptxsim.checks.races.history import History
 from ptxsim.checks.races.judge import Judge
 from ptxsim.checks.races.lots import Events, lots

@@ -1,8 +1,8 @@
 """Puts races and reads of uninitialised memory into words."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ptxsim.checks.places import Place
 from ptxsim.checks.races.roles import (
     BULK_READ_WAIT,
     BULK_WAIT,
@@ -15,7 +15,6 @@ from ptxsim.checks.races.roles import (
 )
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.launch import Launch
-from ptxsim.functional.memory import Buffer
 from ptxsim.functional.phases import PhaseInit
 from ptxsim.results import Finding
 
@@ -51,31 +50,6 @@ class Party(NamedTuple):
 
     def identify(self, launch: Launch) -> dict[str, Any]:
         return launch.identify(self.role.op, self.block, self.thread)
-
-
-@dataclass(frozen=True)
-class Place:
-    space: str
-    name: str
-    index: int
-    owner: str = ""  # of shared memory, in a cluster
-
-    @classmethod
-    def of(cls, launch: Launch, memory: Buffer | str, offset: int, block: int) -> "Place":
-        if isinstance(memory, Buffer):
-            return cls("global", memory.name, memory.element_at(offset))
-        if memory == "shared":
-            owner = f" of {launch.name_block(block)}" if launch.blocks_per_cluster > 1 else ""
-            for variable, start in launch.program.static_shared.offsets.items():
-                if start <= offset < start + variable.size:
-                    return cls(memory, variable.name, (offset - start) // variable.type.size, owner)
-            return cls(
-                memory, "dynamic shared memory", offset - launch.shared_size + launch.dynamic_shared, owner
-            )
-        return cls(memory, "local memory", offset)
-
-    def __str__(self) -> str:
-        return f"{self.name}[{self.index}]{self.owner}"
 
 
 def _conflict(launch: Launch, place: Place, first: Party, second: Party, lack: str, advice: str) -> Finding:

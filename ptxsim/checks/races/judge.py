@@ -118,26 +118,26 @@ class Judge:
         lot = self._lot
         near = np.flatnonzero(np.isin(lot.cells, lot.cells[later[asked]]))
         for owners in (self._order.threads(lot.events[near]), self._order.blocks(self._steps[near])):
-            order = np.lexsort((owners, lot.cells[near]))
-            entries = near[order]
-            groups = (
-                np.diff(lot.cells[entries], prepend=-1) | np.diff(owners[order], prepend=-1) != 0
-            ).cumsum()
-            reads = (self._kinds[entries] == Kind.STRONG_READ) | self._are(Atomic, entries)
-            witness_of = np.full(len(self._kinds), -1)
-            subjects, witnesses = nearest(groups, reads, np.arange(len(entries)))
-            witness_of[entries[subjects]] = entries[witnesses]
-
+            witness_of = self._latest_strong_reads(near, owners)
             seen = asked[witness_of[later[asked]] >= 0]
             if len(seen):
                 write, witness, access = earlier[seen], witness_of[later[seen]], later[seen]
-                saw_it = (self._performed(write) <= self._performed(witness)) & self._morally_strong(
-                    write, witness
-                )
-                is_excused[seen] |= saw_it & (
-                    self._plainly_ordered(witness, access) | self._ordered(witness, access)
-                )
+                saw_it = self._performed(write) <= self._performed(witness)
+                comes_after = self._plainly_ordered(witness, access) | self._ordered(witness, access)
+                is_excused[seen] |= saw_it & self._morally_strong(write, witness) & comes_after
         return is_excused
+
+    def _latest_strong_reads(self, among: Array, owners: Array) -> Array:
+        """For each access, the latest strong read of its cell by the same owner before it; or -1."""
+        cells = self._lot.cells
+        order = np.lexsort((owners, cells[among]))
+        entries = among[order]
+        starts_group = np.diff(cells[entries], prepend=-1) | np.diff(owners[order], prepend=-1) != 0
+        reads = (self._kinds[entries] == Kind.STRONG_READ) | self._are(Atomic, entries)
+        subjects, witnesses = nearest(starts_group.cumsum(), reads, np.arange(len(entries)))
+        latest = np.full(len(cells), -1)
+        latest[entries[subjects]] = entries[witnesses]
+        return latest
 
     def _performed(self, indices: Array) -> Array:
         if self._space == "shared":

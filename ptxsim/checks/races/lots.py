@@ -85,7 +85,9 @@ def nearest(groups: Array, marked: Array, subjects: Array, *, later: bool = Fals
 
 def neighbours(cells: Array, kinds: Array) -> list[tuple[Array, Array]]:
     """Pairs of an earlier and a later access to one cell, of which at least one writes."""
-    weak_write, strong_write, weak_read = (kinds == kind for kind in tuple(Kind)[:3])
+    weak_write, strong_write, weak_read = (
+        kinds == kind for kind in (Kind.WEAK_WRITE, Kind.STRONG_WRITE, Kind.WEAK_READ)
+    )
     pairs = []
     for marked, subjects in (
         (weak_write, np.ones_like(weak_write)),

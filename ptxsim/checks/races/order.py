@@ -88,19 +88,23 @@ class Ledger:
             self._lasting_roles.add(role)
         return first
 
+    def take_step(self, ticket: int) -> int:
+        """Issue it, and return its step."""
+        self.issue(ticket)
+        return self.now - 1
+
     def mark(self, warp: int) -> int:
         """Add a step that only marks a place in the order."""
-        self.issue(len(self._holders))
         self._holders.append(warp)
         self._uses.append(_NO_ROLE)
-        return self.now - 1
+        return self.take_step(len(self._holders) - 1)
 
     def complete(self, started: int, step: int) -> None:
         self._completed[started] = step
 
     def perform(self, step: int, address: int | None = None) -> None:
         """A strong step takes effect in global memory, in the line of an address or in all its lines."""
-        self._performed[step, address and address >> LINE_BITS] = len(self._performed)
+        self._performed[step, None if address is None else address >> LINE_BITS] = len(self._performed)
 
     def turn_of(self, step: int, address: int) -> int:
         """Steps that are still on their way come last."""

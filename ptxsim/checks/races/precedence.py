@@ -61,35 +61,31 @@ class Precedence:
         """Ask the graph, once for each pair of a node and an earlier step."""
         a, b = earlier >> LANE_BITS, later >> LANE_BITS
         a_lanes, b_lanes = earlier & LANE_MASK, later & LANE_MASK
-        is_used = np.bincount(self._views[b]) > 0
-        views, view_index = np.flatnonzero(is_used), (is_used.cumsum() - 1)[self._views[b]]
-        numbers: dict[Node | None, int] = {None: 0}
-        table = [
-            [numbers.setdefault(node, len(numbers)) for node in self._ledger.views[v].nodes]
-            for v in views.tolist()
-        ]
-        node_numbers = np.array(table)[view_index, b_lanes]
+        nodes, node_numbers = self._nodes_held(b, b_lanes)
         asked = np.flatnonzero((node_numbers > 0) & (a <= b))
 
         questions, inverse = np.unique(node_numbers[asked] * NOT_YET + a[asked], return_inverse=True)
         lanes = np.zeros(len(questions), np.int64)
         np.bitwise_or.at(lanes, inverse, 1 << a_lanes[asked])
-        nodes, steps = list(numbers), questions % NOT_YET
-        columns = (
-            questions // NOT_YET,
-            steps,
-            self._warps[steps],
-            lanes,
-            self.blocks(steps),
-            self.epochs(steps),
-        )
-        pasts: dict[int, Past] = {}
-        for index, (number, *question) in enumerate(
-            zip(*(column.tolist() for column in columns), strict=True)
-        ):
+        asking, steps = np.divmod(questions, NOT_YET)
+        columns = asking, steps, self._warps[steps], lanes, self.blocks(steps), self.epochs(steps)
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        pasts: dict[int, Past] = {}  # only the latest, since the questions are sorted by node
+        for index, (number, *question) in enumerate(rows):
             if number not in pasts and (node := nodes[number]):
                 pasts = {number: Past(node)}
             lanes[index] = pasts[number].uncovered(*question)
         is_ordered = np.zeros(len(earlier), bool)
         is_ordered[asked] = lanes[inverse] >> a_lanes[asked] & 1 == 0
         return is_ordered
+
+    def _nodes_held(self, steps: Array, lanes: Array) -> tuple[list[Node | None], Array]:
+        """A list that starts with None, and the place in it of the node that each lane holds at its step."""
+        views = self._views[steps]
+        is_used = np.bincount(views) > 0
+        numbers: dict[Node | None, int] = {None: 0}
+        table = [
+            [numbers.setdefault(node, len(numbers)) for node in self._ledger.views[view].nodes]
+            for view in np.flatnonzero(is_used).tolist()
+        ]
+        return list(numbers), np.array(table)[(is_used.cumsum() - 1)[views], lanes]

@@ -27,9 +27,9 @@ class StrongAccess:
         self._sync = sync
         self._op = op
         self._is_global = space == "global"
-        wider = [CLUSTER] * (sync.blocks_per_cluster > 1) + [DEVICE] * (space == "global")
-        wider = [reach for reach in wider if reach <= reach_of(op.ordering)]
-        self.reaches_in_l2 = wider if space == "global" else []
+        exists = {CLUSTER: sync.blocks_per_cluster > 1, DEVICE: self._is_global}
+        wider = [reach for reach in exists if exists[reach] and reach <= reach_of(op.ordering)]
+        self.reaches_in_l2 = wider if self._is_global else []
         self._reaches_at_issue = [BLOCK, *wider] if space == "shared" else [BLOCK]
         self._warps = warps
         self._masks = masks

@@ -7,12 +7,22 @@ from ptxsim.checks.races.order import Ledger, Node, View
 from ptxsim.checks.races.roles import CLUSTER, DEVICE
 from ptxsim.functional.lanes import ALL_LANES, WARP_SIZE
 from ptxsim.functional.ops import Ordering
+from ptxsim.ptx.types import Array
 
 Lanes = list[tuple[int, int]]  # each with the address that it accesses
 
 
 def lanes_in(mask: int) -> list[int]:
     return [lane for lane in range(WARP_SIZE) if mask >> lane & 1]
+
+
+def lanes_alike(mask: int, *columns: Array) -> dict[tuple[int, ...], int]:
+    """The lanes of a mask, grouped by what they hold in the columns."""
+    groups: defaultdict[tuple[int, ...], int] = defaultdict(int)
+    keys = list(zip(*(column.tolist() for column in columns), strict=True))
+    for lane in lanes_in(mask):
+        groups[keys[lane]] |= 1 << lane
+    return groups
 
 
 @dataclass
