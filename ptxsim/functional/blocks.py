@@ -11,7 +11,7 @@ from ptxsim.functional.control import Terminator
 from ptxsim.functional.memory_ops import Load
 from ptxsim.functional.ops import Op
 from ptxsim.functional.plans import Plan, step_back
-from ptxsim.ptx.flow import Loop, convergent_order, propagate
+from ptxsim.ptx.flow import Loop, components, convergent_order, propagate
 
 # Turns of a loop, with no lane leaving it, after which its lanes let others run.
 _PATIENCE_WHEN_POLLING = 3
@@ -56,6 +56,25 @@ def arrange(entry: Block) -> list[Block]:
         if turn is not loop.head:
             twins.setdefault(max(loop.body, key=place.__getitem__), []).append(turn)
     return [each for block in blocks for each in (block, *twins.get(block, []))]
+
+
+def reachable(entry: Block) -> list[Block]:
+    """Each comes after those that it leads to, unless they lead back to it."""
+    return [block for part in components([entry], Block.successors) for block in part]
+
+
+def predecessors(blocks: list[Block]) -> dict[Block, list[Block]]:
+    found: dict[Block, list[Block]] = {block: [] for block in blocks}
+    for block in blocks:
+        for successor in block.successors():
+            found[successor].append(block)
+    return found
+
+
+def distinct_blocks(blocks: list[Block]) -> list[Block]:
+    """Without the twins of loop heads."""
+    first: dict[Op, Block] = {}
+    return [block for block in blocks if first.setdefault(block.terminator, block) is block]
 
 
 def straight_runs(blocks: list[Block], entries: list[Block]) -> Iterator[list[Block]]:

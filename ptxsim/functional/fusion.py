@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from ptxsim.functional.blocks import Block, live_after_each, straight_runs
+from ptxsim.functional.blocks import Block, live_after_each, reachable, straight_runs
 from ptxsim.functional.forms import Form
 from ptxsim.functional.isa.floating import fma, negated
 from ptxsim.functional.operands import Constant, Derived, Register, Source, Targets
@@ -13,7 +13,6 @@ from ptxsim.functional.ops import Compute, Op, Origin
 from ptxsim.functional.plans import step_back
 from ptxsim.functional.program import Program
 from ptxsim.functional.selection import candidates
-from ptxsim.ptx.flow import components
 
 # ptxas turns these into calls or branches, and fuses nothing across them.
 _EXPANDED = re.compile(r"(div|rcp|sqrt).*\.r[nzmp]\b|(div|rem)\.[us](16|64)|rsqrt\.approx\.f64")
@@ -50,7 +49,7 @@ def fuse(program: Program, entry: Block) -> None:
     """Rewrite the blocks of one function, before they are arranged."""
     if not program.machine.settings["fuse_multiply_add"] or program.module.is_debug:
         return
-    blocks = [block for part in components([entry], Block.successors) for block in part]
+    blocks = reachable(entry)
     multiplying = {block for block in blocks if any(_role(op)[0] == "mul" for op in block.ops)}
     if not multiplying:
         return

@@ -24,7 +24,10 @@ def wire_scoreboard(listings: Sequence[list[Emitted]], steps: Mapping[Op, Step])
         cycle, previous = 0, None
         for emitted in listing:
             step = steps[emitted.op]
-            for name in sorted(ever_written.intersection(emitted.reads) | slow.intersection(emitted.writes)):
+            names = ever_written.intersection(emitted.reads)
+            if not slow.isdisjoint(emitted.writes):
+                names |= slow.intersection(emitted.writes)
+            for name in sorted(names):
                 if name in writers:
                     producer, issued = writers[name]
                     if producer.is_plain and cycle - issued >= producer.latency:
@@ -34,7 +37,8 @@ def wire_scoreboard(listings: Sequence[list[Emitted]], steps: Mapping[Op, Step])
                         continue
                     tracked[producer, name] = None
                 step.waits_for = append(step.waits_for, entries.setdefault(name, len(entries)))
-            writers |= dict.fromkeys(emitted.writes, (step, cycle))
+            for name in emitted.writes:
+                writers[name] = step, cycle
             cycle, previous = cycle + emitted.count, step
 
         for name, (producer, issued) in writers.items():

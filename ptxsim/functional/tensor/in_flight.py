@@ -7,7 +7,7 @@ read ptxas puts a wait of its own, which Triton counts on at times, and so do we
 
 from collections.abc import Iterator
 
-from ptxsim.functional.blocks import Block, live_after_each
+from ptxsim.functional.blocks import Block, live_after_each, predecessors, reachable
 from ptxsim.functional.calls import Call, Return
 from ptxsim.functional.meetings import Align
 from ptxsim.functional.operands import Register
@@ -24,7 +24,7 @@ from ptxsim.functional.tensor.ops import (
     WaitGroup,
 )
 from ptxsim.functional.tensor.promises import NOTHING
-from ptxsim.ptx.flow import components, propagate
+from ptxsim.ptx.flow import propagate
 from ptxsim.ptx.types import PRED
 
 OLDEST = 63  # an age counts the commits since a multiplication, up to this
@@ -41,15 +41,12 @@ def copied_register(op: Op) -> int | None:
 
 def follow_accumulators(program: Program, entry: Block) -> None:
     """Rewrite the blocks of one function, before they are arranged."""
-    gathering = [block for block in _blocks_from(entry) if isinstance(block.terminator, GatherWarpgroup)]
+    gathering = [block for block in reachable(entry) if isinstance(block.terminator, GatherWarpgroup)]
     if not gathering:
         return
     _drop_needless_meetings(gathering)
-    blocks = _blocks_from(entry)
-    predecessors: dict[Block, list[Block]] = {block: [] for block in blocks}
-    for block in blocks:
-        for successor in block.successors():
-            predecessors[successor].append(block)
+    blocks = reachable(entry)
+    sources = predecessors(blocks)
     oldest = 1 + max([0, *(op.spared for block in blocks for op in block.ops if isinstance(op, WaitGroup))])
 
     def transfer(block: Block, facts: set[int]) -> set[int]:
@@ -60,15 +57,11 @@ def follow_accumulators(program: Program, entry: Block) -> None:
 
     # One at a time, since a wait may make those after it needless.
     while True:
-        entering = propagate(blocks[::-1], predecessors.__getitem__, transfer)
+        entering = propagate(blocks[::-1], sources.__getitem__, transfer)
         if not any(_add_wait(program, block, _ages_in(entering[block]), oldest) for block in blocks[::-1]):
             break
     for block, live in live_after_each(blocks).items():
         block.ops = list(_rewritten(block, _ages_in(entering[block]), live, oldest))
-
-
-def _blocks_from(entry: Block) -> list[Block]:
-    return [block for part in components([entry], Block.successors) for block in part]
 
 
 def _drop_needless_meetings(gathering: list[Block]) -> None:

@@ -2,14 +2,14 @@
 
 from math import prod
 
-from ptxsim.functional.blocks import Block
+from ptxsim.functional.blocks import Block, distinct_blocks
 from ptxsim.functional.calls import Routine
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.program import Program
 from ptxsim.functional.stack import aligned
 from ptxsim.ptx.flow import propagate
 from ptxsim.timing.compiler.graph import Emitted, Value
-from ptxsim.timing.compiler.translation import Listing, distinct_blocks
+from ptxsim.timing.compiler.translation import Listing
 
 _MOST_REGISTERS = 255
 _GRANULE = 8
@@ -65,7 +65,7 @@ class RegisterUse:
     def __init__(self, program: Program, listing: Listing) -> None:
         self._program = program
         self._listing = listing
-        self.blocks = distinct_blocks(program)
+        self.blocks = distinct_blocks(program.blocks)
         self._words: dict[int, int] = {}
         self._cheap: set[int] = set()
         self._constants: dict[Block, int] = {}

@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import chain
 
-from ptxsim.functional.blocks import Block, straight_runs
+from ptxsim.functional.blocks import Block, distinct_blocks, straight_runs
 from ptxsim.functional.control import Jump
 from ptxsim.functional.memory_ops import MemoryOp
 from ptxsim.functional.operands import Constant, Register
@@ -37,7 +37,7 @@ def as_written(program: Program) -> Listing:
 
 def translate(program: Program) -> Listing:
     """The ops in their written order."""
-    blocks = distinct_blocks(program)
+    blocks = distinct_blocks(program.blocks)
     translator = _Translator(program, blocks)
     for run in straight_runs(blocks, [routine.entry for routine in program.routines.values()]):
         translator.add(run)
@@ -69,12 +69,6 @@ def _count_setting_up(program: Program, listing: Listing) -> None:
     if program.kernel.entry.terminator not in looping:
         for item in [item for item in listing[program.kernel.entry] if item.count][:1]:
             item.count += _PROLOGUE
-
-
-def distinct_blocks(program: Program) -> list[Block]:
-    """Without the twins of loop heads."""
-    first: dict[Op, Block] = {}
-    return [block for block in program.blocks if first.setdefault(block.terminator, block) is block]
 
 
 def _plain(op: Op) -> Emitted:
