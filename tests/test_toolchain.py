@@ -112,6 +112,15 @@ def test_a_cu_file_that_does_not_build_gets_the_compilers_message(tmp_path):
     assert '"nonsense" is undefined' in result.stderr
 
 
+@pytest.mark.parametrize("name", ["a$b.cu", "a`b.cu", 'a"b.cu', "$folder/a.cu"])
+def test_a_path_that_nvcc_would_let_a_shell_expand_is_refused(tmp_path, name):
+    (file := tmp_path / name).parent.mkdir(exist_ok=True)
+    file.write_text("__global__ void k() {}")
+    result = ptxsim("info", file)
+    assert result.exit_code == 2
+    assert "nvcc hands the path to a shell" in result.stderr
+
+
 def test_with_no_toolkit_a_cu_file_says_what_it_needs(monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setattr("ptxsim.toolchain.compilers._nvcc_from_wheels", lambda: None)

@@ -14,6 +14,7 @@ from ptxsim.errors import Error
 from ptxsim.scratch import Scratch, scratch
 
 _WITH_OWN_FEATURES = 90  # from here on, compute_90a and its like add instructions such as wgmma
+_SPECIAL_TO_A_SHELL = re.compile(r'[$`"]')  # within double quotes
 
 
 @contextmanager
@@ -35,12 +36,15 @@ def nvcc_command(source: str, architecture: int) -> list[str]:
     """How to compile a file to PTX for a GPU, with the lines of the source marked."""
     if not Path(source).is_file():
         raise Error(f"{source}: No such file")
+    path = os.path.abspath(source)
+    if special := _SPECIAL_TO_A_SHELL.search(path):
+        raise Error(f"{path}: nvcc hands the path to a shell, which would act on its {special[0]}; rename it")
     if not (nvcc := shutil.which("nvcc") or _nvcc_from_wheels()):
         raise Error(f"building {source} needs nvcc: put it on PATH, or pip install 'ptxsim[nvcc]'")
     listing = subprocess.run([nvcc, "--list-gpu-arch"], capture_output=True, text=True).stdout
     oldest = min(map(int, re.findall(r"compute_(\d+)", listing)), default=architecture)
     target = f"compute_{max(architecture, oldest)}" + "a" * (architecture >= _WITH_OWN_FEATURES)
-    return [nvcc, "-lineinfo", f"-gencode=arch={target},code={target}", os.path.abspath(source)]
+    return [nvcc, "-lineinfo", f"-gencode=arch={target},code={target}", path]
 
 
 def program_command(source: str, architecture: int) -> list[str]:
