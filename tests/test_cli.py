@@ -210,8 +210,9 @@ def test_a_long_run_shows_progress_and_stops_cleanly(tmp_path, mode):
     assert "Traceback" not in farewell
 
 
-def test_a_plain_run_does_not_pay_for_importing_ml_dtypes():
+def test_a_plain_run_does_not_import_what_it_does_not_use():
     script = f"import ptxsim.cli; ptxsim.cli.main({ADD.split()}, standalone_mode=False)"
-    watched = f"import atexit, sys; atexit.register(lambda: print('ml_dtypes' in sys.modules)); {script}"
-    result = subprocess.run([sys.executable, "-P", "-c", watched], capture_output=True, text=True, check=True)
-    assert result.stdout.splitlines()[-1] == "False"
+    watched = f"import atexit, sys; atexit.register(lambda: print(*sys.modules)); {script}"
+    modules = set(subprocess.check_output([sys.executable, "-P", "-c", watched], text=True).split())
+    assert "ptxsim.cli.run" in modules
+    assert not modules & {"ml_dtypes", "jinja2", "ptxsim.checks.races.detector"}

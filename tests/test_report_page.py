@@ -2,8 +2,6 @@
 
 import os
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -172,9 +170,3 @@ def test_a_bad_path_is_refused_before_the_run(tmp_path, option, path, problem):
     assert (result.exit_code, result.stdout) == (2, "")
     assert problem in result.stderr
     assert sorted(each.name for each in tmp_path.iterdir()) == ["k.ptx", "pipe"]
-
-
-@pytest.mark.parametrize("module", ["jinja2", "ptxsim.checks.races.detector"])
-def test_a_plain_run_does_not_import_what_it_does_not_use(module):
-    script = f"import sys, ptxsim.cli.run; sys.exit({module!r} in sys.modules)"
-    subprocess.run([sys.executable, "-c", script], check=True)
