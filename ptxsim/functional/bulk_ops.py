@@ -14,13 +14,13 @@ from ptxsim.functional.batch import Batch
 from ptxsim.functional.lanes import LANE, spread, to_flags
 from ptxsim.functional.locator import Locator
 from ptxsim.functional.memory_ops import MemoryOp
-from ptxsim.functional.operands import Source, raw_dtype
+from ptxsim.functional.operands import Constant, Source, raw_dtype
 from ptxsim.functional.ops import Op, Origin
 from ptxsim.functional.phases import in_shared_memory
 from ptxsim.functional.tensor_maps import CHUNK, MAP_ALIGNMENT, MAP_BYTES, Tiling, tiling_of
 from ptxsim.functional.transfers import Issuer, Span, Transfer
 from ptxsim.functional.wave import Wave
-from ptxsim.ptx.types import Array, Type
+from ptxsim.ptx.types import U32, Array, Type
 
 _BOX_ALIGNMENT = 128
 _TF32_DROPPED_BITS = 13
@@ -49,8 +49,8 @@ class BulkCopy(Op):
     """A copy by the async proxy. `extents` say how much of the source it takes."""
 
     def __init__(self, origin: Origin, route: Route, extents: Sequence[Source], is_reduction: bool) -> None:
-        mask = [route.blocks] if route.blocks else []
-        self._operands = [route.barrier, *mask, route.destination, route.source, *extents]
+        mask = route.blocks or Constant(0, U32)
+        self._operands = [route.barrier, mask, route.destination, route.source, *extents]
         super().__init__(origin, self._operands)
         self.route = route
         self._is_idempotent = route.to == "global" and not is_reduction
@@ -70,24 +70,24 @@ class BulkCopy(Op):
 
         def plan(row: int) -> list[Transfer]:
             slot = int(batch.slots[row])
-            transfers = [self._plan(Issuer(wave, self, slot, lane), *values) for lane, values in threads[row]]
+            transfers = [self._plan(Issuer(wave, self, slot, lane), values) for lane, values in threads[row]]
             return _announced(wave, self, transfers)
 
         wave.port.copy_unit.copy(batch, self, masks, plan)
 
-    def _plan(self, thread: Issuer, barrier: int, *values: int) -> Transfer:
+    def _plan(self, thread: Issuer, values: tuple[int, ...]) -> Transfer:
         route = self.route
-        destination, source, *extents = values[bool(route.blocks) :]
+        barrier, mask, destination, source, *extents = values
         if route.to == "global":
-            return self._to_global(thread, destination, thread.in_shared(source, False)[1], extents)
+            return self._to_global(thread, destination, thread.in_shared(source, route.from_)[1], extents)
 
-        rank, start = thread.in_shared(destination, route.to == "shared::cluster")
-        barrier_rank, barrier = thread.in_shared(barrier, route.to == "shared::cluster")
+        rank, start = thread.in_shared(destination, route.to)
+        barrier_rank, barrier = thread.in_shared(barrier, route.to)
         thread.check_alignment("an mbarrier address", barrier, MBARRIER_BYTES)
         thread.check_shared("signals an mbarrier at", barrier, barrier + MBARRIER_BYTES)
         ranks = [rank]
         if route.blocks:
-            ranks = [bit for bit in range(values[0].bit_length()) if values[0] >> bit & 1]
+            ranks = [bit for bit in range(mask.bit_length()) if mask >> bit & 1]
         elif barrier_rank != rank:
             raise thread.fault("trap", "copies to one block, and signals an mbarrier in another")
         origins = [thread.origin_of(each) for each in ranks]
@@ -128,7 +128,7 @@ class LinearCopy(BulkCopy):
         if self.route.from_ == "global":
             read = self._in_global(thread, "reads", source, size)
         else:
-            own = thread.in_shared(source, False)[1]
+            own = thread.in_shared(source, self.route.from_)[1]
             read = self._in_shared(thread, "reads", own, size, thread.origin_of(thread.rank))
         return Transfer(thread.slot, thread.lane, read, written, self._rule)
 

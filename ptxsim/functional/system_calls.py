@@ -9,7 +9,7 @@ import numpy as np
 from ptxsim.functional.batch import Batch
 from ptxsim.functional.calls import Parcel
 from ptxsim.functional.heap import Heap
-from ptxsim.functional.lanes import WARP_SIZE
+from ptxsim.functional.lanes import to_flags
 from ptxsim.functional.launch import RANK_SHIFT, Fault
 from ptxsim.functional.memory import BYTE, LOCAL_REGION, REGION_BITS, SHARED_REGION, region_base
 from ptxsim.functional.memory_ops import Wait
@@ -129,7 +129,7 @@ def system_call(site: Site, name: str, arguments: list[Parcel], results: list[Pa
         Heap.of(site.program.image.memory)  # a launch must find all its buffers in place
 
     def perform(op: Op, batch: Batch, active: Array | None, _issued: Array, *values: Array) -> Array:
-        chosen = np.ones((batch.size, WARP_SIZE), bool) if active is None else active
+        chosen = to_flags(batch.masks(active))
         columns = [*np.nonzero(chosen), *(join(value)[chosen] for value in values)]
         returned = np.zeros(chosen.shape, np.int64)
         returned[chosen] = [

@@ -88,12 +88,14 @@ class Issuer:
             raise self.fault("out-of-bounds", f"copies to the block of rank {rank}, in a cluster of {blocks}")
         return int(self.wave.shared_origin[self.slot]) + (rank - self.rank) * self.wave.shared_stride
 
-    def in_shared(self, address: int, may_be_remote: bool) -> tuple[int, int]:
+    def in_shared(self, address: int, space: str) -> tuple[int, int]:
         """The rank of the block that an address lies in, and the offset there."""
         rank, offset = divmod(address & 0xFFFFFFFF, 1 << RANK_SHIFT)
-        if not may_be_remote and rank not in (0, self.rank):
+        if space == "shared::cluster":
+            return rank, offset
+        if rank not in (0, self.rank):
             raise self.fault("out-of-bounds", f"gives {address:#x}, which is not in its own shared memory")
-        return rank if may_be_remote else self.rank, offset
+        return self.rank, offset
 
     def check_shared(self, verb: str, start: int, end: int) -> None:
         if end > (limit := self.wave.launch.shared_size):

@@ -40,7 +40,9 @@ _HOPPER: dict[str, Any] = {"since": 90, "cost": "barrier"}
 
 def _in_every_row(is_sparse: bool) -> Callable[[Function], Function]:
     def declare(function: Function) -> Function:
-        for factors, sums, modifiers, operands in _ROWS[: -1 if is_sparse else None]:
+        for factors, sums, modifiers, operands in _ROWS:
+            if is_sparse and factors == "b1":
+                continue
             k = _ROW_BITS // TYPES[factors.split()[0]].bits << is_sparse
             shapes = " ".join(f"m64n{n}k{k}" for n in (_INTEGER_N if sums == "s32" else _ANY_N))
             syntax = (
@@ -76,9 +78,9 @@ def mma_async(site: Site, d: Operand, a: Operand, b: Operand, *rest: Operand) ->
     if form.sp:
         metadata, rest = site.source(rest[0], B32), rest[1:]
         sparsity, rest = Sparsity(form.atype, stored.k, rest[0], is_ordered=False), rest[1:]
-    scale_d = (
-        _one_of(rest[0], "scale-d, unless it is a predicate,", 0, 1) if isinstance(rest[0], int) else rest[0]
-    )
+    scale_d = rest[0]
+    if isinstance(scale_d, int):
+        scale_d = _one_of(scale_d, "scale-d, unless it is a predicate,", 0, 1)
     signs = [_one_of(scale, "the scale of a factor", 1, -1) for scale in rest[1:3]]
     flips = [bool(_one_of(flag, "a flag for transposing", 0, 1)) for flag in rest[3:]]
     if flips and len(flips) != 2 - is_in_registers:

@@ -14,6 +14,14 @@ from ptxsim.ptx.syntax import Operand
 _HALVES = "f16 f16x2 bf16 bf16x2"
 _INTEGERS = [("and or xor", "b32 b64"), ("add", "u32 s32 u64"), ("min max", "u32 s32 u64 s64")]
 _ADDITIONS = ("add", f"{_HALVES} f32 f64")
+_OPTIONS: dict[str, Any] = {
+    "scope": SCOPES,
+    "space": "global",
+    "vector": "v2 v4 v8",
+    "precision": "acc::f32",
+    "cost": "memory",
+    "since": 90,
+}
 
 
 def _is_legal(form: Form) -> bool:
@@ -28,22 +36,9 @@ def _in_every_row(syntax: str, semantics: str, rows: list[tuple[str, str]]) -> C
     """`%` in the syntax stands for the modifiers that all three have."""
 
     def declare(function: Function) -> Function:
-        common: dict[str, Any] = {
-            "scope": SCOPES,
-            "space": "global",
-            "vector": "v2 v4 v8",
-            "precision": "acc::f32",
-        }
+        written = syntax.replace("%", "{.semantics}{.scope}{.space}{.vector}")
         for op, types in rows:
-            written = syntax.replace("%", "{.semantics}{.scope}{.space}{.vector}")
-            options: dict[str, Any] = {
-                "semantics": semantics,
-                "op": op,
-                "type": types,
-                "cost": "memory",
-                "since": 90,
-            }
-            lowering(written, legal=_is_legal, **common | options)(function)
+            lowering(written, semantics=semantics, op=op, type=types, legal=_is_legal, **_OPTIONS)(function)
         return function
 
     return declare

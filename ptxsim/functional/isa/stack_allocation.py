@@ -5,7 +5,7 @@ import numpy as np
 from ptxsim.functional.batch import Batch
 from ptxsim.functional.calls import grow_stack, threads_of
 from ptxsim.functional.forms import lowering
-from ptxsim.functional.lanes import WARP_SIZE, spread
+from ptxsim.functional.lanes import spread, to_flags
 from ptxsim.functional.ops import Action, Op
 from ptxsim.functional.site import Site
 from ptxsim.functional.stack import MAX_LOCAL_BYTES
@@ -15,10 +15,6 @@ from ptxsim.ptx.types import Array
 
 _LEAST_ALIGNMENT = 8
 _GREATEST_ALIGNMENT = 1 << 23
-
-
-def _flags(batch: Batch, active: Array | None) -> Array:
-    return np.ones((batch.size, WARP_SIZE), bool) if active is None else active
 
 
 def _clamped(value: Array, batch: Batch) -> Array:
@@ -32,7 +28,7 @@ def alloca(site: Site, pointer: Operand, size: Operand, alignment: Operand = _LE
         raise BadStatement(f"the alignment must be a power of two up to {_GREATEST_ALIGNMENT}")
 
     def allocate(op: Op, batch: Batch, active: Array | None, sizes: Array) -> Array:
-        chosen = _flags(batch, active)
+        chosen = to_flags(batch.masks(active))
         starts = np.zeros(chosen.shape, np.int64)
         starts[chosen] = grow_stack(
             op, batch, chosen, _clamped(sizes, batch)[chosen], max(boundary, _LEAST_ALIGNMENT)
@@ -56,7 +52,7 @@ def stackrestore(site: Site, a: Operand) -> Op:
     frame_size = site.frame.routine.frame_size
 
     def restore(op: Op, batch: Batch, active: Array | None, saved: Array) -> None:
-        stack, chosen, tops = batch.wave.stack, _flags(batch, active), _clamped(saved, batch)
+        stack, chosen, tops = batch.wave.stack, to_flags(batch.masks(active)), _clamped(saved, batch)
         wrong = chosen & ((tops < stack.frame[batch.slots] + frame_size) | (tops > stack.stride))
         if wrong.any():
             problem = "restores a stack pointer that stacksave did not give in this call"

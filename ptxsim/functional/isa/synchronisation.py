@@ -49,8 +49,9 @@ def barrier(site: Site, *operands: Operand) -> Op:
 def barrier_with_vote(site: Site, d: Operand, name: Operand, *rest: Operand) -> list[Op]:
     tally = _TALLIES[site.form.op]
     target = site.target(d, site.form.type)
+    *threads, vote = rest
     return [
-        _arrival(site, name, *(0, *rest)[-2:]),
+        _arrival(site, name, threads[0] if threads else 0, vote),
         Probe(site.costing("probe"), "votes", target, lambda votes: tally(votes & 0xFFFFFFFF, votes >> 32)),
     ]
 

@@ -169,10 +169,9 @@ def simd(site: Site, d: Operand, a: Operand, b: Operand, c: Operand) -> Op:
         raise BadStatement(f"{form.opcode} takes registers, not constants")
     count = int(form.opcode[-1])
     letter, sources, masks = ("h", "h[0-3]{2}", "h1?0?") if count == 2 else ("b", "b[0-7]{4}", "b3?2?1?0?")
-    (d, mask), (a, a_selector), (b, b_selector) = (
-        _selected(d, masks),
-        *(_selected(x, sources) for x in (a, b)),
-    )
+    d, mask = _selected(d, masks)
+    a, a_selector = _selected(a, sources)
+    b, b_selector = _selected(b, sources)
     is_written = np.array([not mask or str(index) in mask for index in range(count)])
     a_picks = [int(digit) for digit in a_selector[:0:-1]] or list(range(count))
     b_picks = [int(digit) for digit in b_selector[:0:-1]] or list(range(count, 2 * count))

@@ -15,7 +15,7 @@ from ptxsim.functional.ops import Op, Origin
 from ptxsim.functional.port import Arrivals
 from ptxsim.functional.tensor.promises import Registers
 from ptxsim.functional.tensor.tiles import CHUNK_BYTES, Tile
-from ptxsim.functional.tensor.warpgroup import WARPS, Multiplication, Recipe
+from ptxsim.functional.tensor.warpgroup import WARPS, Multiplication, Recipe, quarters_of
 from ptxsim.ptx.types import Array
 
 
@@ -72,7 +72,7 @@ class Multiply(_ByWarps):
         def offsets() -> Array:
             """Negative in the rows that do not take part."""
             slots = batch.slots[rows]
-            quarters = (slots % wave.launch.warps_per_block % WARPS).tolist()
+            quarters = quarters_of(slots, wave.launch.warps_per_block)
             places = np.array(list(map(_read_by_warp, joined, quarters)))
             table = np.full((batch.size, places.shape[1]), -1)
             table[rows] = places * CHUNK_BYTES + wave.shared_origin[slots, None]

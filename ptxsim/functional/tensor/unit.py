@@ -24,6 +24,7 @@ from ptxsim.functional.tensor.warpgroup import (
     Recipe,
     evaluate,
     pay,
+    quarters_of,
 )
 from ptxsim.ptx.types import Array
 
@@ -74,21 +75,20 @@ class TensorUnit:
         wave, slots = batch.wave, batch.slots[rows]
         if len(self._unevaluated) >= _MOST_UNEVALUATED:
             self._evaluate(wave)
-        quarters = (slots % wave.launch.warps_per_block % WARPS).tolist()
+        quarters = quarters_of(slots, wave.launch.warps_per_block)
         columns = self._warps_in(wave, slots), slots.tolist(), quarters, op.descriptors_of(batch, rows)
         joined = [self._join(wave, op, *each) for each in zip(*columns, strict=True)]
 
         for index, addend in self._addends(batch, op, rows):
             joined[index].addends[quarters[index]] = addend
         if op.a:
-            for each, quarter, words in zip(
-                joined, quarters, _words(batch, op.a.read(batch), rows), strict=True
-            ):
-                each.a[quarter] = words
+            words = _words(batch, op.a.read(batch), rows)
+            for each, quarter, own in zip(joined, quarters, words, strict=True):
+                each.a[quarter] = own
         if op.metadata:
             words = _words(batch, [op.metadata.read(batch)], rows)
-            for each, quarter, word in zip(joined, quarters, words, strict=True):
-                each.metadata[quarter] = word
+            for each, quarter, own in zip(joined, quarters, words, strict=True):
+                each.metadata[quarter] = own
         self._promises.make(slots, op.accumulators, joined)
         self._issue(batch, op, rows, joined)
         return joined
@@ -120,11 +120,8 @@ class TensorUnit:
         words, d = None, op.recipe.d
         for place, index in enumerate(adding.tolist()):
             owner = owners[place, 0]
-            if (
-                is_in_order[place]
-                and owner
-                and (owner.recipe.d.type, owner.recipe.d.count) == (d.type, d.count)
-            ):
+            is_alike = owner and (owner.recipe.d.type, owner.recipe.d.count) == (d.type, d.count)
+            if is_alike and is_in_order[place]:
                 addends.append((index, owner))
                 continue
             if words is None:
@@ -189,7 +186,7 @@ class TensorUnit:
         for index, register in enumerate(live if not is_due.all() else ()):
             words[index] = batch.get(register)
         owners, elements = np.where(is_due, owners[:, : len(live)], _NOBODY), codes % ELEMENTS
-        for row, quarter in enumerate((slots % batch.wave.launch.warps_per_block % WARPS).tolist()):
+        for row, quarter in enumerate(quarters_of(slots, batch.wave.launch.warps_per_block)):
             pay(words[:, row].T, owners[row], elements[row], quarter)
         for register, value in zip(live, words, strict=True):
             batch.set(register, value)

@@ -24,6 +24,12 @@ WARPS = 4  # of a warpgroup; each holds a quarter of the rows
 ROWS = 64
 
 
+def quarters_of(slots: Array, warps_per_block: int) -> list[int]:
+    """Each warp's number in its warpgroup."""
+    quarters: list[int] = (slots % warps_per_block % WARPS).tolist()
+    return quarters
+
+
 @dataclass(frozen=True, eq=False)
 class Recipe:
     """What an instruction's form and constants say."""
