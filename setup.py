@@ -6,14 +6,22 @@ from pathlib import Path
 from mypyc.build import mypycify
 from setuptools import find_namespace_packages, setup
 
-CORE = ["ptxsim/functional/barriers.py", *sorted(map(str, Path("ptxsim/timing/core").glob("[!_]*.py")))]
+# What runs for each instruction of each batch, and the machine that runs for each instruction of each warp
+INTERPRETER = (
+    "barriers batch control lanes locator memory_ops operands ops parcels plans port reach registers spaces"
+)
+COMPILED = [
+    *(f"ptxsim/functional/{name}.py" for name in INTERPRETER.split()),
+    *(f"ptxsim/timing/{name}.py" for name in ("deferred", "packing", "supply")),
+    *sorted(map(str, Path("ptxsim/timing/core").glob("[!_]*.py"))),
+]
 
 # An editable install runs the source as it is, and so does a machine with no C compiler.
 extensions = []
 if "bdist_wheel" in sys.argv:
     # The core waits for memory, so more optimisation would mainly double the time to install.
     extensions = mypycify(
-        ["--config-file=", "--follow-imports=skip", *CORE],
+        ["--config-file=", "--follow-imports=skip", *COMPILED],
         group_name="ptxsim.timing.core",
         opt_level="1",
         debug_level="0",

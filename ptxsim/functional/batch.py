@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final, final
 
 import numpy as np
 
@@ -11,13 +11,17 @@ from ptxsim.ptx.types import Array
 
 if TYPE_CHECKING:
     from ptxsim.functional.blocks import Block
+    from ptxsim.functional.engine import Observer
     from ptxsim.functional.locator import Located
+    from ptxsim.functional.port import Port
+    from ptxsim.functional.registers import RegisterFile
     from ptxsim.functional.wave import Wave
 
 Move = tuple["Block", Array]  # where lanes go next, and their masks by row
-_ALL_OF_A_WARP = ALL_LANES.to_bytes(4)
+_ALL_OF_A_WARP: Final = ALL_LANES.to_bytes(4)
 
 
+@final
 class Batch:
     """Some lanes of some warps, with the registers that they have touched so far.
 
@@ -26,6 +30,8 @@ class Batch:
 
     def __init__(self, wave: Wave, slots: Array, lanes: Array) -> None:
         self.wave = wave
+        self.port: Port = wave.port
+        self.observers: list[Observer] = wave.launch.observers
         self.slots = slots
         self.lanes = lanes
         self.size = len(slots)
@@ -35,12 +41,13 @@ class Batch:
         self.is_converged = self.active is None or masks == wave.live.take(slots).tobytes()
         self.located: dict[int, Located] = {}  # by address register
         self.values: dict[int, Array] = {}  # by register, each seen as the type that last used it
+        self._registers: RegisterFile = wave.registers
         self._selection = None if self.size == wave.size else slots
         self._changed: set[int] = set()
 
     def get(self, register: int) -> Array:
         """A register's bits."""
-        registers, value = self.wave.registers, self.values.get(register)
+        registers, value = self._registers, self.values.get(register)
         if value is None:
             value = self.values[register] = registers.read(register, self._selection)
         elif value.dtype is not registers.dtypes[register]:
@@ -64,7 +71,7 @@ class Batch:
     def write_back(self) -> None:
         only = None if self.is_converged else self.active
         for register in self._changed.intersection(self.values):
-            self.wave.registers.write(register, self._selection, self.get(register), only)
+            self._registers.write(register, self._selection, self.get(register), only)
         self._changed.clear()
         self.values.clear()
         self.located.clear()

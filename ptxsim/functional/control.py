@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+from mypy_extensions import mypyc_attr
 
 from ptxsim.functional.batch import Batch, Move
 from ptxsim.functional.lanes import spread, to_flags, to_masks
@@ -18,10 +19,11 @@ if TYPE_CHECKING:
     from ptxsim.functional.blocks import Block
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Terminator(Op):
     """Lanes whose guard is false go on to `next`; `transfer` moves the others."""
 
-    resumes = False  # lanes that run it also come to `next`
+    resumes: ClassVar[bool] = False  # lanes that run it also come to `next`
     next: Block
 
     def __init__(
@@ -65,7 +67,7 @@ class Terminator(Op):
 
 
 class FallThrough(Terminator):
-    resumes = True
+    resumes: ClassVar[bool] = True
 
     def transfer(self, batch: Batch, lanes: Array) -> list[Move]:
         return [(self.next, lanes)]

@@ -79,8 +79,14 @@ class Engine(ABC):
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
         self.warp_instructions = 0
-        self.blocks_started = 0
-        self.blocks_finished = 0
+
+    @property
+    @abstractmethod
+    def blocks_started(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def blocks_finished(self) -> int: ...
 
     @abstractmethod
     def run(self) -> None: ...

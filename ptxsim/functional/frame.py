@@ -1,9 +1,10 @@
 """Where the variables, registers and labels of one function live."""
 
 from ptxsim.functional.blocks import Block
-from ptxsim.functional.calls import InFrame, InRegisters, Parcel, Routine
+from ptxsim.functional.calls import Routine
 from ptxsim.functional.image import Layout
 from ptxsim.functional.operands import Register
+from ptxsim.functional.parcels import InFrame, InRegisters, Parcel
 from ptxsim.functional.program import Program
 from ptxsim.functional.stack import MAX_LOCAL_BYTES
 from ptxsim.ptx.symbols import variables_in

@@ -4,15 +4,17 @@ A value has the shape [warps, 32]. It drops the first axis if all warps agree, a
 last to 1 if the lanes of each warp do, so uniform values cost next to nothing and broadcast.
 """
 
+from typing import Final
+
 import numpy as np
 
 from ptxsim.ptx.types import Array
 
-WARP_SIZE = 32
-ALL_LANES = 0xFFFFFFFF
-LANE = np.arange(WARP_SIZE, dtype=np.uint32)
-LANE_BIT = np.uint32(1) << LANE
-_LANES_WORTH_BLENDING = 512
+WARP_SIZE: Final = 32
+ALL_LANES: Final = 0xFFFFFFFF
+LANE: Final[Array] = np.arange(WARP_SIZE, dtype=np.uint32)
+LANE_BIT: Final = np.uint32(1) << LANE
+_LANES_WORTH_BLENDING: Final = 512
 
 
 def spread(value: Array, warps: int) -> Array:

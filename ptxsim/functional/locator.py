@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from typing import Final
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ptxsim.functional.reach import Reach, Window, reach_of
 from ptxsim.functional.spaces import Access
 from ptxsim.ptx.types import Array
 
-_WINDOW_SPACES = {SHARED_REGION: "shared", LOCAL_REGION: "local"}
+_WINDOW_SPACES: Final = {SHARED_REGION: "shared", LOCAL_REGION: "local"}
 
 
 # The value of an address register, the lanes and the kind of locator that used it, and where it pointed.
@@ -125,7 +125,8 @@ class Locator:
         if active is None:
             return None
         if not isinstance(window.limit, int):
-            window = replace(window, limit=np.where(active, window.limit, self._size))
+            limit = np.where(active, window.limit, self._size)
+            window = Window(window.space, window.buffer, window.first_address, limit, window.origin)
         reach = Reach(window, window.relative(address) * active)
         return reach if reach.fits(self._size) else None
 

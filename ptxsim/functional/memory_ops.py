@@ -1,9 +1,10 @@
 """Ops that reach beyond the warp's registers, through the port that the running mode supplies."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+from mypy_extensions import mypyc_attr
 
 from ptxsim.functional.atomics import AtomicRule
 from ptxsim.functional.batch import Batch
@@ -18,8 +19,9 @@ Unpack = Callable[[Array], Any]  # from the bytes that each lane got to the dest
 _PRIVATE_SPACES = ("local", "const", "param")
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Receiver(Op):
-    """An op that is handed `size` bytes for each lane: at once, or when the timing model has them."""
+    """An op that may be handed `size` bytes for each lane: at once, or when the timing model has them."""
 
     size: int
     target: Target
@@ -29,8 +31,9 @@ class Receiver(Op):
         self.target.write(batch, self.unpack(raw), only)
 
 
-class MemoryOp(Op):
-    verb = "reads"
+@mypyc_attr(allow_interpreted_subclasses=True)
+class MemoryOp(Receiver):
+    verb: ClassVar[str] = "reads"
     addressing_lanes = WARP_SIZE  # any others only repeat the addresses of these
 
     def __init__(
@@ -63,12 +66,13 @@ class MemoryOp(Op):
 
     def announce(self, batch: Batch, access: Access, words: Array | None = None) -> None:
         if access.is_remote:
-            batch.wave.port.copy_unit.cross(batch, self, access)
-        for observer in batch.wave.launch.observers:
+            batch.port.copy_unit.cross(batch, self, access)
+        for observer in batch.observers:
             observer.on_access(batch, self, access, words)
 
 
-class Load(MemoryOp, Receiver):
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Load(MemoryOp):
     is_non_coherent = False
 
     def __init__(
@@ -92,28 +96,30 @@ class Load(MemoryOp, Receiver):
     def perform(self, batch: Batch, only: Array | None) -> None:
         accesses = self.locate(batch, only)
         for access in accesses:
-            raw = batch.wave.port.load(batch, self, access)
+            raw = batch.port.load(batch, self, access)
             self.announce(batch, access)
             if raw is not None:
                 self.receive(batch, raw, only if len(accesses) == 1 else access.active)
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Store(MemoryOp):
     """`data` is one source, which gives each lane's bytes."""
 
-    verb = "writes"
+    verb: ClassVar[str] = "writes"
     route = "store"
 
     def perform(self, batch: Batch, only: Array | None) -> None:
         data = self.data[0].read(batch)
         for access in self.locate(batch, only):
             words = access.of_active_lanes(data, batch.size)
-            batch.wave.port.store(batch, self, access, words)
+            batch.port.store(batch, self, access, words)
             self.announce(batch, access, words)
 
 
-class Atomic(MemoryOp, Receiver):
-    verb = "updates"
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Atomic(MemoryOp):
+    verb: ClassVar[str] = "updates"
     follows_copies = False  # it happens once the thread's earlier asynchronous copies have landed
     is_served = True
     polls = True
@@ -139,7 +145,7 @@ class Atomic(MemoryOp, Receiver):
         operands = [source.read(batch) for source in self.data]
         for access in self.locate(batch, only):
             flat = [access.of_active_lanes(operand, batch.size) for operand in operands]
-            found = batch.wave.port.atomic(batch, self, access, flat)
+            found = batch.port.atomic(batch, self, access, flat)
             self.announce(batch, access)
             if found is not None:
                 self.receive(batch, access.by_lane(found), access.active)
@@ -156,7 +162,7 @@ class AsyncCopy(MemoryOp):
         self._destination = Locator(self, "shared", size, "writes")
 
     def perform(self, batch: Batch, only: Array | None) -> None:
-        source, (destination, length) = self.address.read(batch), (item.read(batch) for item in self.data)
+        source, destination, length = [item.read(batch) for item in (self.address, *self.data)]
         for whole in self._destination.locate(batch, destination, batch.narrowed(only)):
             active = np.True_ if whole.active is None else whole.active
             if (is_too_long := spread(active & (length > self.size), batch.size)).any():
@@ -178,7 +184,7 @@ class AsyncCopy(MemoryOp):
             active = batch.narrowed(chosen)
             for access in locator.locate(batch, source, active) if locator else [None]:
                 destination = to.in_lanes(access.active if access else active)
-                batch.wave.port.copy(batch, self, access, destination)
+                batch.port.copy(batch, self, access, destination)
                 for side in filter(None, (access, destination)):
                     self.announce(batch, side)
 
@@ -197,11 +203,12 @@ class Probe(Receiver):
         self.polls = quantity in ("clock", "nanoseconds")
 
     def perform(self, batch: Batch, only: Array | None) -> None:
-        raw = batch.wave.port.probe(batch, self, batch.narrowed(only))
+        raw = batch.port.probe(batch, self, batch.narrowed(only))
         if raw is not None:
             self.receive(batch, raw, only)
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Wait(Op):
     """Holds a warp back: a fence, a sleep, and the like. It changes no value."""
 
@@ -216,6 +223,6 @@ class Wait(Op):
 
     def perform(self, batch: Batch, only: Array | None) -> None:
         active = batch.narrowed(only)
-        batch.wave.port.wait(batch, self, active)
-        for observer in batch.wave.launch.observers:
+        batch.port.wait(batch, self, active)
+        for observer in batch.observers:
             observer.on_wait(batch, self, active)

@@ -1,11 +1,12 @@
 """Decoded operands. Each reads or writes its value for a whole batch, in the instruction's type."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, final
 
 import numpy as np
+from mypy_extensions import trait
 
 from ptxsim.functional.batch import Batch
 from ptxsim.ptx.types import Array, DType, Type
@@ -47,9 +48,12 @@ def unpack(whole: Array, dtype: DType) -> list[Array]:
     return [parts[..., index].copy() for index in range(parts.shape[-1])]
 
 
-class Source(ABC):
+class _Operand:
     registers: tuple[int, ...] = ()
 
+
+@trait
+class Source(_Operand):
     @abstractmethod
     def read(self, batch: Batch) -> Any: ...
 
@@ -58,9 +62,8 @@ class Source(ABC):
         return self, 0
 
 
-class Target(ABC):
-    registers: tuple[int, ...] = ()
-
+@trait
+class Target(_Operand):
     @abstractmethod
     def write(self, batch: Batch, value: Any, only: Array | None) -> None: ...
 
@@ -75,6 +78,7 @@ class Constant(Source):
         return self.value
 
 
+@final
 class Register(Source, Target):
     """A register seen as `type_`. A wider one is cut when read, and extended when written."""
 

@@ -3,14 +3,18 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Final, final
+
+from mypy_extensions import mypyc_attr
 
 from ptxsim.functional.batch import Batch
+from ptxsim.functional.lanes import all_of, any_of
 from ptxsim.functional.operands import Source, Target
 from ptxsim.ptx.syntax import Instruction
 from ptxsim.ptx.types import Array
 
 
+@mypyc_attr(native_class=False)
 @dataclass(slots=True)
 class Origin:
     """What all the ops of one instruction share."""
@@ -20,6 +24,7 @@ class Origin:
     cost: str  # a row of the preset's cost table
 
 
+@mypyc_attr(native_class=False)
 @dataclass(frozen=True, slots=True)
 class Ordering:
     """What a memory operation or fence means, apart from the route that it takes."""
@@ -40,12 +45,13 @@ class Ordering:
         return self.scope not in (None, "cta")
 
 
-WEAK = Ordering()
+WEAK: Final = Ordering()
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Op:
     # Not an ABC, which would make each isinstance several times slower.
-    is_pure = False  # touches registers only, so it may run later than its place in the program
+    is_pure: ClassVar[bool] = False  # touches registers only, so it may run later than its place
     is_served = False  # in timed mode its result comes from the timing model
     polls = False  # a loop around it may be waiting for another thread
     ordering = WEAK
@@ -67,9 +73,9 @@ class Op:
 
     def run(self, batch: Batch) -> None:
         guard = self.guard.read(batch) if self.guard else None
-        if guard is None or guard.all():
+        if guard is None or all_of(guard):
             self.perform(batch, None)
-        elif guard.any():
+        elif any_of(guard):
             self.perform(batch, guard)
 
     @abstractmethod
@@ -77,13 +83,14 @@ class Op:
         """Run in the batch's lanes; if `only` is given, in those of them that it flags."""
 
 
+@final
 class Compute(Op):
     """A function of registers."""
 
-    is_pure = True
+    is_pure: ClassVar[bool] = True
 
     def __init__(
-        self, origin: Origin, function: Callable[..., Any], sources: Sequence[Source], target: Target
+        self, origin: Origin, function: Callable[..., Any], sources: list[Source], target: Target
     ) -> None:
         super().__init__(origin, sources, [target])
         self.function = function

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from mypy_extensions import mypyc_attr
 
 from ptxsim.functional.bulk import CopyUnit
 from ptxsim.functional.tensor.unit import TensorUnit
@@ -31,7 +32,8 @@ class Arrivals(NamedTuple):
     waits: bool
 
 
-class Port(ABC):
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Port:
     """Everything that an op asks of the world outside its warp.
 
     The methods with a body act at once. A mode that defers a result returns None instead,
@@ -66,8 +68,8 @@ class Port(ABC):
 
     def when_issued(self, op: Op | None, lanes: Array, tell: Callable[[int], None], first: int = 0) -> None:
         """Report each row with any `lanes`, counted from `first`, as it issues an op (None: the last one)."""
-        for number in (np.flatnonzero(lanes) + first).tolist():
-            tell(number)
+        for row in np.flatnonzero(lanes).tolist():
+            tell(first + row)
 
     def when_performed(
         self, op: Op, access: Access, lanes: Array, tell: Callable[[int, range | None], None]

@@ -1,30 +1,41 @@
 """Where the lanes' addresses lie in one buffer: whether they fit, and how to move their words."""
 
-from dataclasses import dataclass
+from typing import Final, final
 
 import numpy as np
+from librt.strings import read_u32_le
+from mypy_extensions import i64
 
 from ptxsim.functional.lanes import WARP_SIZE, all_of
 from ptxsim.functional.memory import Buffer
 from ptxsim.functional.operands import raw_dtype
 from ptxsim.ptx.types import Array
 
-_OFFSET = np.dtype(np.int64)
-_SHIFTS = {1 << bits: np.array(bits, _OFFSET) for bits in range(1, 8)}  # NumPy is slower with an int
-_LANES_WORTH_RUNS = 8192
-_RUN_LENGTHS = (32, 16, 8)
+_OFFSET: Final = np.dtype(np.int64)
+_SHIFTS: Final = {1 << bits: np.array(bits, _OFFSET) for bits in range(1, 8)}  # NumPy is slower with an int
+_LANES_WORTH_RUNS: Final = 8192
+_LANES_WORTH_REDUCING: Final = 128
+_RUN_LENGTHS: Final = (32, 16, 8)
 
 
-@dataclass(slots=True)
+@final
 class Window:
     """The addresses that a lane may use in a space, and where they lie in its buffer."""
 
-    space: str
-    buffer: Buffer
-    first_address: int | Array
-    limit: int | Array
-    origin: Array | None = None
-    is_remote: bool = False
+    def __init__(
+        self,
+        space: str,
+        buffer: Buffer,
+        first_address: int | Array,
+        limit: int | Array,
+        origin: Array | None = None,
+    ) -> None:
+        self.space = space
+        self.buffer = buffer
+        self.first_address = first_address
+        self.limit = limit
+        self.origin = origin
+        self.is_remote = False
 
     def relative(self, address: Array) -> Array:
         """Unsigned, so an address below the window lies far above it."""
@@ -36,6 +47,20 @@ class Window:
         return offsets if self.origin is None else offsets + self.origin
 
 
+def _all_bits(words: Array) -> int:
+    if words.size > _LANES_WORTH_REDUCING:
+        return int(np.bitwise_or.reduce(words, None))
+    halves: bytes = words.tobytes()
+    even: i64 = 0
+    odd: i64 = 0
+    for at in range(0, len(halves), 4):
+        if at & 4:
+            odd |= i64(read_u32_le(halves, at))
+        else:
+            even |= i64(read_u32_le(halves, at))
+    return int(even | odd) if words.itemsize == 4 else int(odd) << 32 | int(even)
+
+
 class Reach:
     """Any addresses. What it finds out serves every op that adds a constant `displacement` to them."""
 
@@ -44,8 +69,7 @@ class Reach:
     def __init__(self, window: Window, relative: Array) -> None:
         self.window = window
         self._relative = relative
-        all_bits = relative if relative.size == 1 else np.bitwise_or.reduce(relative, None)
-        self._all_bits: int = all_bits.item()
+        self._all_bits = _all_bits(relative)
         self._highest: int | None = None
         self._offsets = window.offsets(relative)
         self._indices: dict[int, Array] = {}

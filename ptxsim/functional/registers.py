@@ -1,14 +1,17 @@
 """The registers of a set of warps."""
 
+from typing import Final, final
+
 import numpy as np
 
 from ptxsim.functional.lanes import WARP_SIZE, blend
 from ptxsim.ptx.types import Array, DType
 
-_UNWRITTEN = {np.dtype(code): np.zeros(1, code) for code in ("?", "u1", "u2", "u4", "u8")}
-_ROWS = {1 << bits: np.dtype((np.void, 1 << bits)) for bits in range(9)}  # by their bytes
+_UNWRITTEN: Final[dict[DType, Array]] = {np.dtype(c): np.zeros(1, c) for c in ("?", "u1", "u2", "u4", "u8")}
+_ROWS: Final = {1 << bits: np.dtype((np.void, 1 << bits)) for bits in range(9)}  # by their bytes
 
 
+@final
 class RegisterFile:
     """Holds each register in the smallest shape that fits, and copies arrays only on write.
 

@@ -13,8 +13,6 @@ from ptxsim.ptx.types import Array
 class Access:
     """The part of one instruction's accesses that falls in one buffer."""
 
-    __slots__ = ("_displacement", "_reach", "active", "buffer", "is_remote", "size", "space")
-
     def __init__(self, reach: Reach, active: Array | None, size: int, displacement: int = 0) -> None:
         window = reach.window
         self.space = window.space

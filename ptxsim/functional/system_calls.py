@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ptxsim.functional.batch import Batch
-from ptxsim.functional.calls import Parcel
 from ptxsim.functional.heap import Heap
 from ptxsim.functional.lanes import to_flags
 from ptxsim.functional.launch import RANK_SHIFT, Fault
@@ -15,6 +14,7 @@ from ptxsim.functional.memory import BYTE, LOCAL_REGION, REGION_BITS, SHARED_REG
 from ptxsim.functional.memory_ops import Wait
 from ptxsim.functional.operands import join, split
 from ptxsim.functional.ops import Action, Op, Ordering
+from ptxsim.functional.parcels import Parcel
 from ptxsim.functional.printf import MAX_FIELD, FieldTooWide, Printer
 from ptxsim.functional.site import Site
 from ptxsim.ptx.syntax import BadStatement

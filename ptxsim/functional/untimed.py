@@ -29,6 +29,9 @@ Places = dict[int, Array]  # by the rank of a block, the lanes of each slot that
 class FunctionalEngine(Engine):
     """Runs one wave at a time. If a wave spins, later ones start too, up to what the GPU holds."""
 
+    blocks_started: int = 0
+    blocks_finished: int = 0
+
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch)
         self._runs: list[_WaveRun] = []
@@ -91,7 +94,7 @@ class _ClusterUnit(CopyUnit):
 class _WaveRun(Port):
     """Runs the lowest-ranked block at which any lane waits, with all the warps that wait there."""
 
-    def __init__(self, engine: Engine, blocks: int) -> None:
+    def __init__(self, engine: FunctionalEngine, blocks: int) -> None:
         self._engine = engine
         self._launch = launch = engine.launch
         warps = launch.warps_per_block

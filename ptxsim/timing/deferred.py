@@ -168,7 +168,7 @@ class DeferringPort(Port):
 
     def arrive(self, batch: Batch, arrivals: Arrivals) -> None:
         """It happens at the segment's last step, which may be the exit of the lanes that were awaited."""
-        table = np.zeros((4, batch.size), np.int64)
+        table: Array = np.zeros((4, batch.size), np.int64)
         votes = 0 if arrivals.votes is None else arrivals.votes
         for column, values in zip(table, (1, arrivals.barriers, arrivals.warps_expected, votes), strict=True):
             column[arrivals.rows] = values

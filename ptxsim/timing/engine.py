@@ -8,8 +8,6 @@ import numpy as np
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from ptxsim.functional.batch import Batch
-from ptxsim.functional.control import Exit
 from ptxsim.functional.engine import AT_BARRIER, Deadlock, Engine, Position, parked_positions
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.launch import Launch
@@ -18,7 +16,7 @@ from ptxsim.functional.wave import Wave
 from ptxsim.ptx.types import Array
 from ptxsim.settings import Settings
 from ptxsim.timing.core.events import NEVER
-from ptxsim.timing.core.feeder import Feeder, Outcome, lanes_in
+from ptxsim.timing.core.feeder import Feeder
 from ptxsim.timing.core.footprints import Footprints
 from ptxsim.timing.core.gpu import GPU
 from ptxsim.timing.core.lines import LINE_BITS, LINE_BYTES
@@ -31,12 +29,12 @@ from ptxsim.timing.core.trail import Trail
 from ptxsim.timing.deferred import DeferringPort
 from ptxsim.timing.memory import LaunchMemory, WarmL2
 from ptxsim.timing.metrics import metrics_of
-from ptxsim.timing.packing import deliver, packed, slots_and_lanes, unpacked
+from ptxsim.timing.packing import packed, unpacked
 from ptxsim.timing.profile import line_costs, timeline
 from ptxsim.timing.segments import Schedule
+from ptxsim.timing.supply import Supply
 
 _WARPS_PREPARED_AHEAD = 1024
-_NOBODY = vec[i64]()
 
 
 class Variation(NamedTuple):
@@ -67,17 +65,16 @@ class TimedEngine(Engine):
         self._variation = variation
         self._settings = settings
         self.memory = LaunchMemory(launch.memory, l2)
-        self._port = DeferringPort(settings, self.memory)
         self._digested_at = 0
-        self._thread_instructions = 0
-        self._trail = trail
         schedule.reset()
 
         resident = launch.sm_count * launch.blocks_per_sm
         # A cluster keeps its berths while any of its blocks runs.
         clusters = resident + _WARPS_PREPARED_AHEAD // (launch.warps_per_block * launch.blocks_per_cluster)
         berths = min(launch.blocks, clusters * launch.blocks_per_cluster)
-        self._wave = Wave(launch, berths, self._port)
+        port = DeferringPort(settings, self.memory)
+        self._wave = Wave(launch, berths, port)
+        self._supply = Supply(self, self._wave, port, schedule, trail)
         threads = range(launch.threads_per_block, 0, -WARP_SIZE)
         warp_lanes = [(1 << min(left, WARP_SIZE)) - 1 for left in threads]
         first_rank = launch.program.kernel.entry.rank
@@ -88,8 +85,8 @@ class TimedEngine(Engine):
             launch.blocks,
             launch.blocks_per_cluster,
             berths,
-            self._start,
-            self._compute,
+            self._supply.start,
+            self._supply.compute,
         )
         sizes = self._l1_lines(), schedule.scoreboard_size
         tally = packed(np.zeros(len(schedule.steps) * COLUMNS, np.int64))
@@ -110,7 +107,6 @@ class TimedEngine(Engine):
             if self._variation.is_warm:
                 gpu.warm(self._lines_left_behind())
             is_in_time = gpu.run(NEVER if limit is None else min(limit, NEVER))
-            self._note_progress()
             if not is_in_time:
                 raise OutOfTime
             if self.blocks_finished < self.launch.blocks:
@@ -133,40 +129,13 @@ class TimedEngine(Engine):
                 spans.append([(nobody, line) for line in lines[:most]])
         return list(islice((line for lines in zip_longest(*spans) for line in lines if line), most))
 
-    def _note_progress(self) -> None:
-        self.blocks_started, self.blocks_finished = self.gpu.dispatcher.started, self.gpu.dispatcher.finished
+    @property
+    def blocks_started(self) -> int:
+        return self.gpu.dispatcher.started
 
-    def _start(self, berths: list[int], first_block: int) -> None:
-        self._wave.start(np.array(berths), first_block)
-
-    def _compute(self, number: int, waiting: vec[i64]) -> Outcome:
-        wave, stretch = self._wave, self._schedule.stretches[number]
-        labels = unpacked(waiting)
-        if len(labels) > 1:
-            labels = np.sort(labels)
-            waiting = packed(labels)
-        batch, lanes = Batch(wave, *slots_and_lanes(labels)), lanes_in(waiting)
-        for op, inbox in stretch.deliveries:
-            if not inbox.is_empty():
-                deliver(wave, op, inbox)
-        if stretch.is_first:
-            self._note_progress()
-            for observer in self.launch.observers:
-                observer.on_block(self, batch, stretch.block)
-            self.warp_instructions += stretch.block.instructions * batch.size
-        threads = batch.size * WARP_SIZE if batch.active is None else int(np.count_nonzero(batch.active))
-        self._thread_instructions += stretch.machine_instructions * threads
-        self._port.begin(stretch, lanes)
-        stretch.plan.run(batch)
-        batch.write_back()
-        for sync in stretch.syncs:
-            self._trail.follow(sync, self._port.effects[stretch.step_of[sync]])
-        moves = [
-            (block.rank, lanes if masks is batch.lanes else packed(masks)) for block, masks in batch.moves
-        ]
-        may_exit = stretch.is_last and isinstance(stretch.block.terminator, Exit)
-        exited = packed(batch.slots[wave.live[batch.slots] == 0]) if may_exit else _NOBODY
-        return Outcome(waiting, self._port.effects, moves, exited)
+    @property
+    def blocks_finished(self) -> int:
+        return self.gpu.dispatcher.finished
 
     def positions(self) -> list[Position]:
         wave, positions = self._wave, []
@@ -195,7 +164,9 @@ class TimedEngine(Engine):
         return unpacked(self.gpu.tally).reshape(-1, COLUMNS)
 
     def metrics(self) -> dict[str, float]:
-        return metrics_of(self.gpu, self.launch, self._schedule, self._tally, self._thread_instructions)
+        return metrics_of(
+            self.gpu, self.launch, self._schedule, self._tally, self._supply.thread_instructions
+        )
 
     def line_costs(self) -> list[dict[str, Any]]:
         return line_costs(self.launch.program.module, self._schedule, self._tally)

@@ -1,31 +1,28 @@
 """Hands a batch's arrays to the core, and the core's results back to the registers."""
 
-from typing import cast
+from typing import Any, Final, cast
 
 import numpy as np
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from ptxsim.functional.batch import Batch
 from ptxsim.functional.lanes import WARP_SIZE, to_flags
-from ptxsim.functional.memory_ops import Receiver
 from ptxsim.functional.operands import raw_dtype
-from ptxsim.functional.wave import Wave
 from ptxsim.ptx.types import Array
 from ptxsim.timing.core.footprints import Footprints, Placement
 from ptxsim.timing.core.steps import Inbox
 
-_Numbers = vec[i64]
-_SLOT_SHIFT = np.array(WARP_SIZE)  # NumPy would convert a Python number at each use
+_I64: Final = np.dtype(np.int64)
+_SLOT_SHIFT: Final = np.array(WARP_SIZE)  # NumPy would convert a Python number at each use
 
 
 def packed(numbers: Array) -> vec[i64]:
-    return _Numbers(numbers.astype(np.int64, copy=False))
+    return vec[i64](numbers.astype(_I64, copy=False))
 
 
 def unpacked(numbers: vec[i64]) -> Array:
     """A view that cannot be written."""
-    return np.frombuffer(cast(bytes, numbers), np.int64)  # NumPy's types do not know of its buffer
+    return np.frombuffer(cast(Any, numbers), _I64)  # NumPy's types do not know of its buffer
 
 
 def place(footprints: Footprints, lanes: vec[i64], offsets: Array, size: int) -> Placement:
@@ -35,32 +32,27 @@ def place(footprints: Footprints, lanes: vec[i64], offsets: Array, size: int) ->
     return footprints.place(lanes, size, offsets.tobytes(), row_step, lane_step)
 
 
-def deliver(wave: Wave, op: Receiver, inbox: Inbox) -> None:
-    """Put all that has been served for one instruction in the registers."""
+def delivery(inbox: Inbox, size: int) -> tuple[vec[i64], Array]:
+    """Empty an inbox: a label for each warp, in order, and the words of its lanes."""
     labels, data = inbox.take()
-    entries, raw = np.frombuffer(labels, np.int64), np.frombuffer(data, raw_dtype(op.size))
-    if len(raw) == len(entries) * WARP_SIZE:
-        raw = raw.reshape(-1, WARP_SIZE)
-        if len(entries) > 1:
-            order = entries.argsort()
-            entries, raw = entries.take(order), raw.take(order, axis=0)
-        batch = Batch(wave, *slots_and_lanes(entries))
-    else:
-        slots, lanes, raw = _merged(*slots_and_lanes(entries), raw)
-        batch = Batch(wave, slots, lanes)
-    op.receive(batch, raw, None)
-    batch.write_back()
+    if len(data) != len(labels) * WARP_SIZE * size:
+        return _merged(unpacked(labels), np.frombuffer(data, raw_dtype(size)))
+    raw = np.ndarray((len(labels), WARP_SIZE), raw_dtype(size), data)
+    if len(labels) == 1:
+        return labels, raw
+    order = unpacked(labels).argsort()
+    return packed(unpacked(labels).take(order)), raw.take(order, 0)
 
 
 def slots_and_lanes(labels: Array) -> tuple[Array, Array]:
     return labels >> _SLOT_SHIFT, labels.astype(np.uint32)
 
 
-def _merged(slots: Array, lanes: Array, flat: Array) -> tuple[Array, Array, Array]:
+def _merged(labels: Array, flat: Array) -> tuple[vec[i64], Array]:
     """A warp's lanes may have been served in several lots."""
-    slots, rows = np.unique(slots, return_inverse=True)
-    masks, raw = np.zeros(len(slots), np.uint32), np.zeros((len(slots), WARP_SIZE), flat.dtype)
-    np.bitwise_or.at(masks, rows, lanes)
-    lots, numbers = to_flags(lanes).nonzero()
+    slots, rows = np.unique(labels >> _SLOT_SHIFT, return_inverse=True)
+    merged, raw = np.zeros_like(slots), np.zeros((len(slots), WARP_SIZE), flat.dtype)
+    np.bitwise_or.at(merged, rows, labels)
+    lots, numbers = to_flags(labels.astype(np.uint32)).nonzero()
     raw[rows[lots], numbers] = flat
-    return slots, masks, raw
+    return packed(merged), raw

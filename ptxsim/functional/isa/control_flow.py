@@ -1,10 +1,11 @@
 """Branches and calls (PTX ISA 9.7.12)."""
 
 from ptxsim.functional.batch import Batch
-from ptxsim.functional.calls import Call, Discarded, InRegisters, Parcel, Return
+from ptxsim.functional.calls import Call, Return
 from ptxsim.functional.control import Exit, Jump, Switch
 from ptxsim.functional.forms import lowering
 from ptxsim.functional.ops import Action, Op
+from ptxsim.functional.parcels import Discarded, InRegisters, Parcel
 from ptxsim.functional.site import Site
 from ptxsim.functional.system_calls import SYSTEM_CALLS, system_call
 from ptxsim.ptx.constants import ungrouped

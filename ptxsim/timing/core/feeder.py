@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import final
 
-from librt.vecs import vec
+from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from ptxsim.timing.core.effects import Effect
@@ -26,20 +26,18 @@ def lanes_in(labels: vec[i64]) -> vec[i64]:
 
 @final
 class Outcome:
-    """What a batch did. `moves` pairs the rank of a basic block with each row's lanes that go there."""
+    """What a batch did."""
 
-    def __init__(
-        self,
-        labels: vec[i64],
-        effects: list[list[Effect]],
-        moves: list[tuple[int, vec[i64]]],
-        exited: vec[i64],
-    ) -> None:
+    def __init__(self, labels: vec[i64], effects: list[list[Effect]]) -> None:
         self.labels = labels  # of the rows
         self.effects = effects
-        self.ranks = vec[i64]([rank for rank, _ in moves])
-        self.lanes = vec[vec[i64]]([lanes for _, lanes in moves])
-        self.exited = exited  # slots
+        self.ranks = vec[i64]()
+        self.lanes = vec[vec[i64]]()
+        self.exited = vec[i64]()  # slots
+
+    def send(self, rank: i64, lanes: vec[i64]) -> None:
+        """Some lanes of each row go to a basic block."""
+        self.ranks, self.lanes = append(self.ranks, rank), append(self.lanes, lanes)
 
 
 @final

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Final, final
 
-from librt.strings import BytesWriter, write_i64_le
-from librt.vecs import vec
+from librt.strings import BytesWriter
+from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from ptxsim.timing.core.stalls import WAIT
@@ -23,19 +23,19 @@ class Inbox:
     """Results of one instruction that have been served, and have yet to reach the registers."""
 
     def __init__(self) -> None:
-        self.labels = BytesWriter()  # for each, a slot above a mask of 32 lanes
+        self.labels = vec[i64]()  # for each, a slot above a mask of 32 lanes
         self.data = BytesWriter()  # the bytes of those lanes
 
     def open(self, slot: i64, lanes: i64) -> BytesWriter:
-        write_i64_le(self.labels, slot << 32 | lanes)
+        self.labels = append(self.labels, slot << 32 | lanes)
         return self.data
 
     def is_empty(self) -> bool:
         return not len(self.labels)
 
-    def take(self) -> tuple[bytes, bytes]:
-        contents = self.labels.getvalue(), self.data.getvalue()
-        self.labels, self.data = BytesWriter(), BytesWriter()
+    def take(self) -> tuple[vec[i64], bytes]:
+        contents = self.labels, self.data.getvalue()
+        self.labels, self.data = vec[i64](), BytesWriter()
         return contents
 
 
