@@ -34,6 +34,10 @@ def swept(architecture):
     return dict(sweeps(architecture))
 
 
+def swept_lazily(architecture):
+    yield from swept(architecture).items()
+
+
 def results(job, **options):
     buffers = {name: values.copy() for name, values in job.buffers.items()}
     kernel = ptxsim.Device(**options).load_source(job.ptx).get_function(job.kernel)
@@ -150,7 +154,7 @@ def campaign(monkeypatch, tmp_path):
     monkeypatch.setattr(driver, "bindings", pytest.importorskip("driver_double").Double)
     monkeypatch.setattr(campaign_command, "_MANY_RUNS", 2)
     monkeypatch.setattr(campaign_command, "_SECONDS_FOR_A_RUN", 0.1)
-    monkeypatch.setattr(campaign_command, "sweeps", lambda sm: swept(sm).items())  # generate them once
+    monkeypatch.setattr(campaign_command, "sweeps", swept_lazily)
     monkeypatch.chdir(tmp_path)
     return lambda *words: CliRunner().invoke(main, ["campaign", "out", *words], catch_exceptions=False)
 
