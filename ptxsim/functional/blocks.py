@@ -11,7 +11,7 @@ from ptxsim.functional.control import Terminator
 from ptxsim.functional.memory_ops import Load
 from ptxsim.functional.ops import Op
 from ptxsim.functional.plans import Plan, step_back
-from ptxsim.ptx.flow import Loop, components, convergent_order, propagate
+from ptxsim.ptx.flow import Loop, components, convergent_order, live_sets
 
 # Turns of a loop, with no lane leaving it, after which its lanes let others run.
 _PATIENCE_WHEN_POLLING = 3
@@ -98,7 +98,6 @@ def straight_runs(blocks: list[Block], entries: list[Block]) -> Iterator[list[Bl
 
 
 def live_after_each(blocks: list[Block]) -> dict[Block, set[int]]:
-    """It settles soonest if each block comes after those that it leads to."""
     reads: dict[Block, set[int]] = {}
     kills: dict[Block, set[int]] = {}
     for block in blocks:
@@ -109,7 +108,7 @@ def live_after_each(blocks: list[Block]) -> dict[Block, set[int]]:
                 live -= op.writes
                 killed |= op.writes
             live |= op.reads
-    return propagate(blocks, Block.successors, lambda b, live: live - kills[b] | reads[b])
+    return live_sets(blocks, Block.successors, reads, kills)
 
 
 def _find_live_registers(blocks: list[Block]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ptxsim.errors import PtxError
-from ptxsim.functional.blocks import Block, arrange
+from ptxsim.functional.blocks import Block, arrange, reachable
 from ptxsim.functional.calls import Call, Routine, signature_problem
 from ptxsim.functional.control import FallThrough, Terminator
 from ptxsim.functional.frame import Frame
@@ -48,8 +48,9 @@ def try_decode(image: Image, kernel: Function, machine: Machine) -> tuple[Progra
         for routine in waiting:
             frame = Frame(program, routine)
             _form_blocks(frame, _decode_statements(frame, names, problems))
-            fuse(program, routine.entry)
-            follow_accumulators(program, routine.entry)
+            blocks = reachable(routine.entry)
+            fuse(program, routine.entry, blocks)
+            follow_accumulators(program, routine.entry, blocks)
             bodies[routine] = arrange(routine.entry)
         if any(not isinstance(call.callee, Routine) for call in program.calls):
             for function, address in image.pointed_to.items():
@@ -85,8 +86,9 @@ def _decode_statements(frame: Frame, outer: Names, problems: Problems) -> list[O
 
 def _decode_instruction(frame: Frame, names: Names, instruction: Instruction) -> Sequence[Op]:
     machine = frame.program.machine
-    site = Site(frame, names, instruction, *select(instruction, machine.name, machine.architecture))
-    ops = site.declaration.lower(site, *instruction.operands)
+    declaration, form = select(instruction, machine.name, machine.architecture)
+    site = Site(frame, names, instruction, declaration, form)
+    ops = declaration.lower(site, *instruction.operands)
     return [*site.preludes, ops] if isinstance(ops, Op) else [*site.preludes, *ops]
 
 

@@ -161,22 +161,24 @@ def _lower_function(function: Callable[..., Any], site: Site, *operands: Operand
 
 
 @lru_cache(maxsize=4096)
-def _typed_operands(declaration: Declaration, form: Form) -> list[tuple[OperandSpec, Type]]:
-    return [(spec, spec.type_in(form)) for spec in declaration.operands]
+def _operand_types(declaration: Declaration, form: Form) -> list[tuple[Type, int]]:
+    """Each with its length if it is a vector, or else 0."""
+    return [(spec.type_in(form), int(spec.length or 0)) for spec in declaration.operands]
 
 
 def bind(site: Site, operands: Sequence[Operand]) -> tuple[Target, list[Source]]:
     """The destination and the sources, with the types that the declaration gives them."""
-    (first, type_), *others = _typed_operands(site.declaration, site.form)
-    sources = [
-        site.sources(operand, kind, int(spec.length)) if spec.length else site.source(operand, kind)
-        for (spec, kind), operand in zip(others, operands[1:], strict=False)
-    ]
-    destination = operands[0]
+    types = _operand_types(site.declaration, site.form)
+    sources: list[Source] = []
+    for place in range(1, len(operands)):
+        type_, length = types[place]
+        operand = operands[place]
+        sources.append(site.sources(operand, type_, length) if length else site.source(operand, type_))
+    destination, (type_, length) = operands[0], types[0]
     if isinstance(destination, Pair):
         pair = [site.target(destination.first, type_), site.target(destination.second, PRED)]
         return Targets(pair), sources
-    if first.length:
-        return site.targets(destination, type_, int(first.length)), sources
+    if length:
+        return site.targets(destination, type_, length), sources
     target = site.target(destination, type_)
-    return Targets([target, Sink()]) if first.pair else target, sources
+    return Targets([target, Sink()]) if site.declaration.operands[0].pair else target, sources

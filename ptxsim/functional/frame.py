@@ -56,9 +56,10 @@ class Frame:
         if variable and variable.copies:
             name = name.removeprefix(variable.name).lstrip("0")  # %r01 is %r1
         key = variable, name, part
-        if key not in self._registers:
-            self._registers[key] = self.program.new_register(held.raw.dtype)
-        return self._registers[key]
+        index = self._registers.get(key)
+        if index is None:
+            index = self._registers[key] = self.program.new_register(held.raw.dtype)
+        return index
 
     def parcel(self, variable: Variable, name: str) -> Parcel:
         if variable.space == "param":

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from ptxsim.functional.blocks import Block, live_after_each, reachable, straight_runs
+from ptxsim.functional.blocks import Block, live_after_each, straight_runs
 from ptxsim.functional.forms import Form
 from ptxsim.functional.isa.floating import fma, negated
 from ptxsim.functional.operands import Constant, Derived, Register, Source, Targets
@@ -14,13 +14,10 @@ from ptxsim.functional.plans import step_back
 from ptxsim.functional.program import Program
 from ptxsim.functional.selection import candidates
 
-# ptxas turns these into calls or branches, and fuses nothing across them.
-_EXPANDED = re.compile(r"(div|rcp|sqrt).*\.r[nzmp]\b|(div|rem)\.[us](16|64)|rsqrt\.approx\.f64")
-
 Replacements = dict[Op, list[Op]]
 
 
-@dataclass(eq=False)
+@dataclass(slots=True, eq=False)
 class _Product:
     mul: Compute
     form: Form
@@ -37,7 +34,7 @@ class _Term(NamedTuple):
     is_negated: bool
 
 
-@dataclass(eq=False)
+@dataclass(slots=True, eq=False)
 class _Sum:
     add: Compute
     form: Form
@@ -45,22 +42,22 @@ class _Sum:
     fused: int | None = None
 
 
-def fuse(program: Program, entry: Block) -> None:
+def fuse(program: Program, entry: Block, blocks: list[Block]) -> None:
     """Rewrite the blocks of one function, before they are arranged."""
     if not program.machine.settings["fuse_multiply_add"] or program.module.is_debug:
         return
-    blocks = reachable(entry)
-    multiplying = {block for block in blocks if any(_role(op)[0] == "mul" for op in block.ops)}
-    if not multiplying:
-        return
-    live_after = live_after_each(blocks)
+    promising = []
     for run in straight_runs(blocks, [entry]):
-        if not multiplying.isdisjoint(run):
-            sums = _find_sums([op for block in run for op in block.ops], live_after[run[-1]])
-            _choose(sums)
-            replacements = _rewrite(program, sums)
-            for block in run:
-                block.ops = [new for op in block.ops for new in replacements.get(op, [op])]
+        names = {op.instruction.name for block in run for op in block.ops if isinstance(op, Compute)}
+        if {"mul", "add"} <= {_role_by_name(name)[0] for name in names}:
+            promising.append(run)
+    live_after = live_after_each(blocks) if promising else {}
+    for run in promising:
+        sums = _find_sums([op for block in run for op in block.ops], live_after[run[-1]])
+        _choose(sums)
+        replacements = _rewrite(program, sums)
+        for block in run if replacements else ():
+            block.ops = [new for op in block.ops for new in replacements.get(op, (op,))]
 
 
 _NO_ROLE = "", Form("", {})
@@ -80,6 +77,12 @@ def _role_by_name(name: str) -> tuple[str, Form]:
     if opcode != "mov" and (not form.type.is_float or form.rnd or (opcode == "mul" and form.sat)):
         return _NO_ROLE
     return {"mul": "mul", "add": "add", "sub": "add"}.get(opcode, "move"), form
+
+
+@lru_cache(maxsize=4096)
+def _is_expanded(name: str) -> bool:
+    """ptxas turns these into calls or branches, and fuses nothing across them."""
+    return bool(re.match(r"(div|rcp|sqrt).*\.r[nzmp]\b|(div|rem)\.[us](16|64)|rsqrt\.approx\.f64", name))
 
 
 def _dead_code(ops: list[Op], live_after: set[int]) -> set[Op]:
@@ -102,19 +105,21 @@ def _find_sums(ops: list[Op], live_after: set[int]) -> list[_Sum]:
     dead = _dead_code(ops, live_after)
     for position, op in enumerate(ops):
         if op in dead:  # ptxas drops it, but here it runs, and may overwrite a factor
-            last_written |= dict.fromkeys(op.writes, position)
+            for register in op.writes:
+                last_written[register] = position
             continue
         role, form = _role(op)
-        needed = op.reads | op.writes if op.guard else op.reads
-        for register in needed & held.keys():
-            product = held[register].product
-            is_kept = bool(op.guard) and register in op.writes
-            if is_kept or product.position < last_branch or not _may_take(op, product):
-                product.is_fusable = False
+        takes_product = False
+        for register in op.reads | op.writes if op.guard else op.reads:
+            if register in held:
+                takes_product, product = True, held[register].product
+                is_kept = bool(op.guard) and register in op.writes
+                if is_kept or product.position < last_branch or not _may_take(op, product):
+                    product.is_fusable = False
 
         result, is_constant = None, False
         if role and isinstance(op, Compute):
-            terms = {i: held[r] for i, s in enumerate(op.sources) for r in s.registers if r in held}
+            terms = _terms_of(op, held) if takes_product else {}
             is_constant = not op.guard and op.reads <= constants and _is_plain(op)
             if role == "add" and terms:
                 sums.append(_Sum(op, form, terms))
@@ -127,15 +132,23 @@ def _find_sums(ops: list[Op], live_after: set[int]) -> list[_Sum]:
 
         for register in op.writes:
             last_written[register] = position
-            (constants.add if is_constant else constants.discard)(register)
-            held.pop(register, None)
+            if is_constant:
+                constants.add(register)
+            else:
+                constants.discard(register)
             if result:
                 held[register] = result
-        if (op.guard and not op.is_pure) or _EXPANDED.match(op.instruction.name):
+            elif register in held:
+                del held[register]
+        if (op.guard and not op.is_pure) or _is_expanded(op.instruction.name):
             last_branch = position
     for register in live_after & held.keys():
         held[register].product.is_fusable = False
     return sums
+
+
+def _terms_of(op: Compute, held: dict[int, _Term]) -> dict[int, _Term]:
+    return {index: held[r] for index, source in enumerate(op.sources) for r in source.registers if r in held}
 
 
 def _is_plain(op: Compute) -> bool:
@@ -156,16 +169,17 @@ def _count_uses(products: list[_Product], last_written: dict[int, int]) -> None:
     for product in products:
         product.uses += 1
         product.is_fusable &= products.count(product) == 1
-        product.is_clobbered |= any(last_written.get(r, -1) >= product.position for r in product.mul.reads)
+        for factor in product.mul.reads:
+            product.is_clobbered |= last_written.get(factor, -1) >= product.position
 
 
 def _choose(sums: list[_Sum]) -> None:
     """Products with one use go first. Of two, a sum takes the less used, and the other stays rounded."""
     for shared in (False, True):
-        for sum_ in sums:
+        for sum_ in [sum_ for sum_ in sums if sum_.fused is None]:
             products = {index: term.product for index, term in sum_.terms.items()}
             options = [(p.uses, i) for i, p in products.items() if p.is_fusable and (p.uses > 1) == shared]
-            if options and sum_.fused is None:
+            if options:
                 sum_.fused = min(options)[1]
                 products.pop(sum_.fused).fused_uses += 1
                 for other in products.values():

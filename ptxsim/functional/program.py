@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar, cast
 
 from ptxsim.functional.blocks import Block
@@ -26,7 +27,7 @@ class Machine:
     name: str
     settings: Mapping[str, Any]
 
-    @property
+    @cached_property
     def architecture(self) -> int:
         return int(self.settings["architecture"])
 

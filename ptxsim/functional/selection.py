@@ -35,11 +35,12 @@ def candidates(name: str) -> list[tuple[Declaration, Form, int]]:
 def select(instruction: Instruction, gpu: str, architecture: int) -> tuple[Declaration, Form]:
     """The answer depends only on the name and on the kinds of the operands."""
     key = instruction.name, architecture, *map(type, instruction.operands)
-    if key not in _selected:
+    found = _selected.get(key)
+    if not found:
         if len(_selected) > 4096:
             _selected.clear()
-        _selected[key] = _select(instruction, gpu, architecture)
-    return _selected[key]
+        found = _selected[key] = _select(instruction, gpu, architecture)
+    return found
 
 
 def _select(instruction: Instruction, gpu: str, architecture: int) -> tuple[Declaration, Form]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
@@ -48,7 +47,18 @@ Found = TypeVar("Found")
 _COMPONENTS = {letter: index % 4 for index, letter in enumerate("xyzwrgba")}
 _TAKE_WIDER_REGISTERS = ("ld", "ldu", "st", "cvt")
 _NUMBER = int | float | Single
-_constant = lru_cache(maxsize=4096)(Constant)
+
+
+class _Declared:
+    """A register, with the operand that it last served as: most are used as one type only."""
+
+    __slots__ = ("held", "index", "operand", "used_as")
+
+    def __init__(self, index: int, held: Type) -> None:
+        self.index = index
+        self.held = held
+        self.used_as: Type | None = None
+        self.operand: Register
 
 
 class Site:
@@ -58,7 +68,7 @@ class Site:
         self.frame = frame
         self.program = frame.program
         self.names = names
-        self._known: dict[tuple[str, Type], Register] = names.resolved
+        self._known: dict[str, _Declared] = names.resolved
         self.declaration = declaration
         self.form = form
         self.preludes: list[Op] = []  # ops that fetch its operands
@@ -83,8 +93,11 @@ class Site:
         return found
 
     def source(self, operand: Operand, type_: Type, *, any_kind: bool = False) -> Source:
-        if type(operand) is Symbol and (known := self._known.get((operand.name, type_))) and operand.is_plain:
-            return known
+        if type(operand) is Symbol and operand.name in self._known and not operand.has_operators:
+            register = self._register(operand.name, type_, any_kind)
+            return _displaced(register, operand.offset, type_) if operand.offset else register
+        if type(operand) is int:
+            return _integer_constant(operand, type_)
         operand = ungrouped(operand)
         if isinstance(operand, _NUMBER):
             return _constant(encode(operand, type_), type_)
@@ -128,7 +141,7 @@ class Site:
         items = [operand]
         if isinstance(operand, Vector):
             items = operand.items
-        elif isinstance(operand, Symbol):
+        elif isinstance(operand, Symbol) and operand.name not in self._known:
             found = self.names.find(operand.name)
             length = found.vector if isinstance(found, Variable) and found.space == "reg" else 1
             if length > 1 or (not found and f"{operand.name}.x" in special.FIXED):
@@ -169,9 +182,11 @@ class Site:
             raise BadStatement("an address in [brackets] is needed here")
 
         base = ungrouped(operand.items[0])
-        found = self.names.find(base.name) if isinstance(base, Symbol) else None
+        found = (
+            self.names.find(base.name) if isinstance(base, Symbol) and base.name not in self._known else None
+        )
         if isinstance(base, Symbol) and isinstance(found, Variable) and found.space != "reg":
-            if not replace(base, offset=0).is_plain:
+            if base.has_operators:
                 raise BadStatement("an address is a name or a register, plus a constant")
             if space not in ("generic", found.space):
                 raise BadStatement(f"{found.name} is in .{found.space} memory, not .{space}")
@@ -222,8 +237,26 @@ class Site:
         return Derived(lambda value: value.astype(type_.dtype), address)
 
     def _register(self, full_name: str, type_: Type, any_kind: bool) -> Register | Quadword:
-        if known := self._known.get((full_name, type_)):
-            return known
+        known = self._known.get(full_name)
+        if not known:
+            variable, name, part = self._find_register(full_name)
+            if variable.type.bits == 128:
+                self._check_type(name, variable.type, type_, any_kind)
+                return Quadword(*(self.frame.register(variable, name, half, B64) for half in (0, 1)))
+            index = self.frame.register(variable, name, part, variable.type)
+            known = self._known[full_name] = _Declared(index, variable.type)
+        elif known.used_as is type_:
+            return known.operand
+        held = known.held
+        register = Register(known.index, self.program.registers[known.index], type_)
+        if held is type_ or (held.kind == "b" and held.bits == type_.bits):  # any instruction may use it so
+            known.used_as, known.operand = type_, register
+        else:
+            self._check_type(full_name.partition(".")[0], held, type_, any_kind)
+        return register
+
+    def _find_register(self, full_name: str) -> tuple[Variable, str, int]:
+        """Its declaration, its name with no `.x`, and its place in a vector."""
         name, _, component = full_name.partition(".")
         variable = self.names.find(name)
         if not variable:
@@ -233,20 +266,23 @@ class Site:
         part = _COMPONENTS.get(component, variable.vector) if component else 0
         if bool(component) != (variable.vector > 1) or part >= variable.vector:
             raise BadStatement(f"{full_name} is not a single register or an element of a vector")
+        return variable, name, part
 
-        held = variable.type
+    def _check_type(self, name: str, held: Type, type_: Type, any_kind: bool) -> None:
         may_be_wider = self.form.opcode in _TAKE_WIDER_REGISTERS and type_ is not PRED
         may_be_wider = may_be_wider and (type_.kind == "b" or not held.is_float)
         fits = held.bits == type_.bits or (may_be_wider and type_.bits < held.bits <= 64)
         mixes = held.is_float != type_.is_float and "b" not in (held.kind, type_.kind)
         if not fits or (mixes and not any_kind):
             raise BadStatement(f"{name} is a {held} register, where a {type_} is needed")
-        if held.bits == 128:
-            return Quadword(*(self.frame.register(variable, name, half, B64) for half in (0, 1)))
-        register = Register(self.frame.register(variable, name, part, held), held.raw.dtype, type_)
-        if held.bits == type_.bits and not mixes:  # then any instruction may use it so
-            self._known[full_name, type_] = register
-        return register
+
+
+_constant = lru_cache(maxsize=4096)(Constant)
+
+
+@lru_cache(maxsize=4096)
+def _integer_constant(value: int, type_: Type) -> Constant:
+    return Constant(encode(value, type_), type_)
 
 
 def _is_integer(type_: Type) -> bool:
@@ -260,4 +296,4 @@ def _displaced(source: Source, offset: int, type_: Type) -> Source:
         raise BadStatement(f"an offset cannot be added to a {type_}")
     if isinstance(source, Constant):
         return Constant(encode(source.bits + offset, type_), type_)
-    return Derived(np.add, source, _constant(encode(offset, type_), type_))
+    return Derived(np.add, source, _integer_constant(offset, type_))

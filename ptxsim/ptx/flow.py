@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -75,7 +75,10 @@ def convergent_order(entry: Node, successors: Edges[Node]) -> tuple[list[Node], 
 def propagate(
     nodes: Sequence[Node], sources: Edges[Node], transfer: Callable[[Node, set[int]], set[int]]
 ) -> dict[Node, set[int]]:
-    """Solve a dataflow problem: what flows into each node is the union of what leaves its sources."""
+    """Solve a dataflow problem: what flows into each node is the union of what leaves its sources.
+
+    The last call of `transfer` for a node has its final facts. Nodes share sets, so nobody may change one.
+    """
     entering: dict[Node, set[int]] = {}
     leaving: dict[Node, set[int]] = {node: set() for node in nodes}
     inputs = {node: list(sources(node)) for node in nodes}
@@ -89,10 +92,26 @@ def propagate(
             stale.remove(node)
             facts: set[int] = set()
             for source in inputs[node]:
-                facts |= leaving[source]
+                facts = facts | leaving[source] if facts else leaving[source]
             if facts != entering.get(node):
                 entering[node] = facts
                 if (result := transfer(node, facts)) != leaving[node]:
                     leaving[node] = result
                     stale.update(readers[node])
     return entering
+
+
+def live_sets(
+    nodes: Sequence[Node],
+    successors: Edges[Node],
+    reads: Mapping[Node, set[int]],
+    kills: Mapping[Node, set[int]],
+) -> dict[Node, set[int]]:
+    """What is live after each node. It settles soonest if each comes after those that it leads to."""
+
+    def live_before(node: Node, live_after: set[int]) -> set[int]:
+        live = live_after - kills[node]
+        live |= reads[node]
+        return live
+
+    return propagate(nodes, successors, live_before)

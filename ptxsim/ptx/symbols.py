@@ -19,7 +19,7 @@ class Names:
         self._outer = outer
         self._plain: dict[str, Declaration] = {}
         self._numbered: dict[str, Variable] = {}  # %r<100> is filed under %r
-        self.resolved: dict[Any, Any] = {}  # what a decoder has made of names, until the next declaration
+        self.resolved: dict[str, Any] = {}  # what a decoder has made of names, until the next declaration
 
     @classmethod
     def of_module(cls, module: Module) -> Names:

@@ -34,6 +34,11 @@ class Symbol:
     byte: int | None = None  # the byte that an initialiser's mask picks
 
     @property
+    def has_operators(self) -> bool:
+        """Whether it is more than a name plus a constant."""
+        return self.prefix != "" or self.generic or self.byte is not None
+
+    @property
     def is_plain(self) -> bool:
         return not (self.offset or self.prefix or self.generic) and self.byte is None
 

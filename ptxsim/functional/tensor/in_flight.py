@@ -39,9 +39,9 @@ def copied_register(op: Op) -> int | None:
     return op.sources[0].registers[0] if is_copy else None
 
 
-def follow_accumulators(program: Program, entry: Block) -> None:
+def follow_accumulators(program: Program, entry: Block, blocks: list[Block]) -> None:
     """Rewrite the blocks of one function, before they are arranged."""
-    gathering = [block for block in reachable(entry) if isinstance(block.terminator, GatherWarpgroup)]
+    gathering = [block for block in blocks if isinstance(block.terminator, GatherWarpgroup)]
     if not gathering:
         return
     _drop_needless_meetings(gathering)

@@ -7,7 +7,7 @@ from ptxsim.functional.calls import Routine
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.program import Program
 from ptxsim.functional.stack import aligned
-from ptxsim.ptx.flow import propagate
+from ptxsim.ptx.flow import live_sets
 from ptxsim.timing.compiler.graph import Emitted, Value
 from ptxsim.timing.compiler.translation import Listing
 
@@ -73,9 +73,7 @@ class RegisterUse:
         exposed, written = {}, {}
         for block in program.blocks:
             exposed[block], written[block] = self._names(listing[block])
-        self._live_after = propagate(
-            program.blocks[::-1], Block.successors, lambda b, live: live - written[b] | exposed[b]
-        )
+        self._live_after = live_sets(program.blocks[::-1], Block.successors, exposed, written)
         for block in self.blocks:
             live = self._live_after[block] - written[block] | exposed[block]
             self._entering[block] = sum([self._words[name] for name in live])
