@@ -8,7 +8,7 @@ from ptxsim.timing.compiler.graph import Role
 
 
 class Expansion(NamedTuple):
-    role: Role = Role.OTHER
+    role: Role = "other"
     cost: str | None = None  # None keeps the declared row
     size: int = 1  # machine instructions
     repeats: int = 1
@@ -19,33 +19,33 @@ _INTEGER = r"[usb]\d+"
 _FLOAT = r"b?f\d+(x2)?"
 # The first match counts. The rows for divisions and square roots already describe a whole sequence.
 _EXPANSIONS = {
-    r"(mov|cvta)\..*": Expansion(Role.COPY),
+    r"(mov|cvta)\..*": Expansion("copy"),
     r"cvt\.([us]32\.[us](32|64)|[us]16\.[us](16|32|64)|[us]64\.([us]64|u32)|[us](32|64)\.u16)": Expansion(
-        Role.COPY, "int"
+        "copy", "int"
     ),
-    r"cvt\.[us]64\.s32": Expansion(Role.EXTEND, "int"),
+    r"cvt\.[us]64\.s32": Expansion("extend", "int"),
     rf"cvt(\.sat)?\.{_INTEGER}\.{_INTEGER}|cvt\.f32\.bf16": Expansion(cost="int"),
     r"cvt(\.ftz)?\.f32\.f16": Expansion(cost="fp16"),
     r"cvt(\.ftz)?(\.sat)?\.f32\.f32": Expansion(cost="fp32"),
     r"cvt\.rn(\.relu)?\.b?f16(x2)?\.f32": Expansion(cost="int", since=80),
     r"cvt\.rn\.f32\.[us]32": Expansion(cost="int", since=86),
     r"cvt\.rna.*": Expansion(cost="int", size=3, repeats=3),
-    rf"(neg|abs)(\.ftz)?\.{_FLOAT}|neg\.s32|not\.(pred|b16|b32)": Expansion(Role.MODIFIER),
-    r"add\.[us](16|32)": Expansion(Role.ADD),
-    r"add\.[us]64": Expansion(Role.ADD, size=2, repeats=2),
-    r"sub\.[us](16|32)": Expansion(Role.SUBTRACT),
-    r"sub\.[us]64": Expansion(Role.SUBTRACT, size=2, repeats=2),
-    r"mul\.(lo|wide)\.[us](16|32)": Expansion(Role.MULTIPLY),
-    r"mul\.lo\.[us]64": Expansion(Role.MULTIPLY, size=4, repeats=3),
+    rf"(neg|abs)(\.ftz)?\.{_FLOAT}|neg\.s32|not\.(pred|b16|b32)": Expansion("modifier"),
+    r"add\.[us](16|32)": Expansion("add"),
+    r"add\.[us]64": Expansion("add", size=2, repeats=2),
+    r"sub\.[us](16|32)": Expansion("subtract"),
+    r"sub\.[us]64": Expansion("subtract", size=2, repeats=2),
+    r"mul\.(lo|wide)\.[us](16|32)": Expansion("multiply"),
+    r"mul\.lo\.[us]64": Expansion("multiply", size=4, repeats=3),
     r"mad\.lo\.[us]64": Expansion(size=4, repeats=3),
     r"(mul|mad)\.hi\.[us]64": Expansion(size=7, repeats=5),
-    r"shl\.b(16|32)": Expansion(Role.SHIFT_LEFT),
-    r"shl\.b64": Expansion(Role.SHIFT_LEFT, size=2, repeats=2),
-    r"(and|or|xor)\.(pred|b16|b32)": Expansion(Role.LOGIC),
-    r"(and|or|xor)\.b64": Expansion(Role.LOGIC, size=2, repeats=2),
-    r"setp\.\w+\.[usb]64": Expansion(Role.COMPARE, size=2, repeats=2),
-    r"setp\.\w+(\.ftz)?\.([usb](16|32)|f32)": Expansion(Role.COMPARE, "int"),
-    r"setp\.\w+\.f64": Expansion(Role.COMPARE, "fp64"),
+    r"shl\.b(16|32)": Expansion("shift_left"),
+    r"shl\.b64": Expansion("shift_left", size=2, repeats=2),
+    r"(and|or|xor)\.(pred|b16|b32)": Expansion("logic"),
+    r"(and|or|xor)\.b64": Expansion("logic", size=2, repeats=2),
+    r"setp\.\w+\.[usb]64": Expansion("compare", size=2, repeats=2),
+    r"setp\.\w+(\.ftz)?\.([usb](16|32)|f32)": Expansion("compare", "int"),
+    r"setp\.\w+\.f64": Expansion("compare", "fp64"),
     r"(setp?|min|max|copysign|testp)\.(.*\.)?f32": Expansion(cost="int"),
     r"(shr|not|neg|selp|slct|setp?|addc?|subc?)\.(.*\.)?[usb]64|selp\.f64": Expansion(size=2, repeats=2),
     r"(min|max|abs)\.[us]64": Expansion(size=4, repeats=4),
@@ -54,7 +54,7 @@ _EXPANSIONS = {
     r"(bfe|bfi)\..64": Expansion(size=5, repeats=5),
     r"clz\.b32": Expansion(size=2),
     r"(popc|brev|clz|bfind)\.(.*\.)?.64": Expansion(size=4, repeats=2),
-    r"(div|rem)\.u(16|32)": Expansion(Role.UNSIGNED_DIVIDE, size=17),
+    r"(div|rem)\.u(16|32)": Expansion("unsigned_divide", size=17),
     r"(div|rem)\.s(16|32)": Expansion(size=25),
     r"(div|rem)\.[us]64": Expansion(size=80, repeats=6),
     r"(div|rcp|sqrt)\.r[nzmp]\.(.*\.)?f32": Expansion(size=10),

@@ -33,7 +33,7 @@ def fold_address(access: Emitted, maker: Maker) -> None:
     """An access adds a constant to its register for nothing."""
     assert access.base is not None
     assert access.offset is not None
-    while (add := maker(access.base, False)) and add.role is Role.ADD:
+    while (add := maker(access.base, False)) and add.role == "add":
         base, constant = add.inputs if add.inputs[1].parts == () else reversed(add.inputs)
         if constant.bits is None or abs(step := _signed(constant.bits, access.base.words)) >= _MOST_OFFSET:
             return
@@ -48,7 +48,7 @@ def fold(item: Emitted, maker: Maker) -> None:
 
 def _absorb(item: Emitted, index: int, inputs: list[Value]) -> None:
     item.inputs[index : index + 1] = inputs
-    item.role = Role.OTHER
+    item.role = "other"
 
 
 def _fold_into_sum(add: Emitted, maker: Maker) -> None:
@@ -56,19 +56,19 @@ def _fold_into_sum(add: Emitted, maker: Maker) -> None:
     is_wide = add.outputs[0].words == 2
     for index, term in enumerate(add.inputs):
         made = maker(term, not is_wide)
-        if made and made.role is Role.MULTIPLY and (made.count == 1 or maker(term, True)):
+        if made and made.role == "multiply" and (made.count == 1 or maker(term, True)):
             add.cost, add.count, add.repeats = made.cost, made.count, made.repeats
             return _absorb(add, index, made.inputs)
         made = maker(term, False)
-        if made and made.role is Role.SHIFT_LEFT and made.inputs[1].is_immediate:
-            if (extend := maker(made.inputs[0], False)) and extend.role is Role.EXTEND:
+        if made and made.role == "shift_left" and made.inputs[1].is_immediate:
+            if (extend := maker(made.inputs[0], False)) and extend.role == "extend":
                 add.cost, add.count, add.repeats = "int_multiply", 1, 1
                 return _absorb(add, index, extend.inputs)
             return _absorb(add, index, made.inputs[:1])
     if any(term.is_immediate for term in add.inputs):
         return None  # it may yet become an access's offset
     for index, term in enumerate(add.inputs):
-        if (made := maker(term, True)) and made.role in (Role.ADD, Role.SUBTRACT):
+        if (made := maker(term, True)) and made.role in ("add", "subtract"):
             return _absorb(add, index, made.inputs)
     return None
 
@@ -77,11 +77,11 @@ def _fold_into_logic(logic: Emitted, maker: Maker) -> None:
     """LOP3 is any function of three inputs, and a comparison can be combined with a predicate."""
     for index, term in enumerate(logic.inputs):
         made = maker(term, True)
-        if made and made.role is Role.COMPARE:
+        if made and made.role == "compare":
             logic.cost, logic.count, logic.repeats = made.cost, made.count, made.repeats
             return _absorb(logic, index, made.inputs)
     for index, term in enumerate(logic.inputs):
-        if (made := maker(term, True)) and made.role is Role.LOGIC:
+        if (made := maker(term, True)) and made.role == "logic":
             inputs = list(dict.fromkeys([*made.inputs, logic.inputs[1 - index]]))
             if len(inputs) <= _LOGIC_INPUTS and sum(value.parts == () for value in inputs) <= 1:
                 logic.inputs = inputs
@@ -95,8 +95,8 @@ def _fold_into_comparison(compare: Emitted, maker: Maker) -> None:
     tests_zero = compare.inputs[1].bits == 0 and compare.op.instruction.name.startswith(
         ("setp.eq", "setp.ne")
     )
-    if tests_zero and made and made.role is Role.LOGIC and made.count == 1:
-        compare.inputs, compare.role = list(made.inputs), Role.OTHER
+    if tests_zero and made and made.role == "logic" and made.count == 1:
+        compare.inputs, compare.role = list(made.inputs), "other"
 
 
 def _reduce_division(divide: Emitted, _: Maker) -> None:
@@ -106,9 +106,9 @@ def _reduce_division(divide: Emitted, _: Maker) -> None:
 
 
 _RULES: dict[Role, Callable[[Emitted, Maker], None]] = {
-    Role.ADD: _fold_into_sum,
-    Role.SUBTRACT: _fold_into_sum,
-    Role.LOGIC: _fold_into_logic,
-    Role.COMPARE: _fold_into_comparison,
-    Role.UNSIGNED_DIVIDE: _reduce_division,
+    "add": _fold_into_sum,
+    "subtract": _fold_into_sum,
+    "logic": _fold_into_logic,
+    "compare": _fold_into_comparison,
+    "unsigned_divide": _reduce_division,
 }

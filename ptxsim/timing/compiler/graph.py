@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from enum import Enum, auto
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
 
 from ptxsim.functional.ops import Op
 
-
-class Role(Enum):
-    """The part that an op can play when ops are folded together."""
-
-    OTHER = auto()
-    COPY = auto()
-    MODIFIER = auto()  # a negation or the like, which most instructions can apply to an operand
-    EXTEND = auto()  # from 32 bits to 64, with the sign
-    ADD = auto()
-    SUBTRACT = auto()
-    MULTIPLY = auto()
-    SHIFT_LEFT = auto()
-    UNSIGNED_DIVIDE = auto()
-    LOGIC = auto()
-    COMPARE = auto()
+# The part that an op can play when ops are folded together. Not an Enum, whose members are slow to look up.
+Role = Literal[
+    "other",
+    "copy",
+    "modifier",  # a negation or the like, which most instructions can apply to an operand
+    "extend",  # from 32 bits to 64, with the sign
+    "add",
+    "subtract",
+    "multiply",
+    "shift_left",
+    "unsigned_divide",
+    "logic",
+    "compare",
+]
 
 
 @dataclass(slots=True, eq=False)
@@ -41,6 +41,7 @@ class Value:
     last_use: int = -1
 
 
+@dataclass(slots=True, eq=False)
 class Emitted:
     """What ptxas makes of one op.
 
@@ -48,46 +49,39 @@ class Emitted:
     register, carried from one block to another; any other is written in one place only.
     """
 
-    __slots__ = (
-        "bank",
-        "base",
-        "constants",
-        "cost",
-        "count",
-        "inputs",
-        "merged_into",
-        "offset",
-        "op",
-        "operands",
-        "outputs",
-        "position",
-        "read_conflicts",
-        "reads",
-        "repeats",
-        "role",
-        "writes",
-    )
+    op: Op
+    cost: str  # a row of the cost table, or "none" if there is no instruction
+    count: int  # machine instructions, each of which takes an issue slot
+    repeats: int  # how many times in a row it pays its row of the cost table
+    position: int = 0
+    reads: Sequence[int] = ()
+    writes: Sequence[int] = ()
+    read_conflicts: int = 0  # extra cycles to read its operands, which a slow pipe hides
+    bank: int = 0
+    # A load that an earlier vector load does too. It is still served, but takes no time or bandwidth.
+    merged_into: Emitted | None = None
 
-    def __init__(self, op: Op, cost: str, count: int, repeats: int) -> None:
-        self.op = op
-        self.cost = cost  # a row of the cost table, or "none" if there is no instruction
-        self.count = count  # machine instructions, each of which takes an issue slot
-        self.repeats = repeats  # how many times in a row it pays its row of the cost table
-        self.reads: list[int] = []
-        self.writes: list[int] = []
-        self.read_conflicts = 0  # extra cycles to read its operands, which a slow pipe hides
-        self.bank = 0
-        # A load that an earlier vector load does too. It is still served, but takes no time or bandwidth.
-        self.merged_into: Emitted | None = None
-
-        self.role = Role.OTHER
-        self.position = 0
-        self.inputs: list[Value] = []
-        self.operands: list[Value] = []  # the inputs as registers
-        self.outputs: list[Value] = []
-        self.constants: tuple[Value, ...] = ()  # those that must first be put in registers
-        self.base: Value | None = None  # an access is at this plus `offset`, if that is known
-        self.offset: int | None = None
+    role: Role = "other"
+    inputs: list[Value] = field(default_factory=list)
+    operands: Sequence[Value] = ()  # the inputs as registers
+    outputs: list[Value] = field(default_factory=list)
+    constants: Sequence[Value] = ()  # those that must first be put in registers
+    base: Value | None = None  # an access is at this plus `offset`, if that is known
+    offset: int | None = None
 
     def drop(self) -> None:
         self.cost, self.count, self.repeats = "none", 0, 0
+
+
+def registers_of(values: list[Value]) -> tuple[Value, ...]:
+    return tuple(
+        {part: None for value in values for part in ((value,) if value.parts is None else value.parts)}
+    )
+
+
+def are_immediate(values: list[Value]) -> bool:
+    return all(value.is_immediate for value in values)
+
+
+def are_uniform(values: list[Value]) -> bool:
+    return all(value.is_uniform or value.parts == () for value in values)

@@ -1,6 +1,7 @@
 """Follows values through a program, to find the ops that become instructions and what each waits for."""
 
 from collections import Counter
+from functools import cache
 from itertools import chain
 
 from ptxsim.functional.blocks import Block, distinct_blocks, straight_runs
@@ -10,9 +11,10 @@ from ptxsim.functional.operands import Constant, Register
 from ptxsim.functional.ops import Compute, Op
 from ptxsim.functional.program import Program
 from ptxsim.functional.special import DYNAMIC_SHARED_START
+from ptxsim.ptx.types import DType
 from ptxsim.timing.compiler.costs import expansion
 from ptxsim.timing.compiler.folding import fold, fold_address, written_offset
-from ptxsim.timing.compiler.graph import Emitted, Role, Value
+from ptxsim.timing.compiler.graph import Emitted, Role, Value, are_immediate, are_uniform, registers_of
 from ptxsim.timing.compiler.vectors import alignment, merge_shared_loads
 
 Listing = dict[Block, list[Emitted]]
@@ -71,9 +73,9 @@ def _count_setting_up(program: Program, listing: Listing) -> None:
             item.count += _PROLOGUE
 
 
-def _plain(op: Op) -> Emitted:
+def _plain(op: Op, position: int = 0) -> Emitted:
     count = int(op.cost != "none")
-    return Emitted(op, op.cost, count, count)
+    return Emitted(op, op.cost, count, count, position)
 
 
 class _Translator:
@@ -81,8 +83,9 @@ class _Translator:
 
     def __init__(self, program: Program, blocks: list[Block]) -> None:
         self._architecture = program.machine.architecture
+        self._has_uniform_registers = self._architecture >= _UNIFORM_REGISTERS_SINCE
         self._optimises = not program.module.is_debug
-        self._words = [0 if dtype.kind == "b" else -(-dtype.itemsize // 4) for dtype in program.registers]
+        self._words = list(map(_words_in, program.registers))
         self._next_name = self._first_fresh = len(self._words)
         ops = [op for block in blocks for op in block.ops]
         self._read_counts = Counter(chain.from_iterable([op.reads for op in ops]))
@@ -113,10 +116,12 @@ class _Translator:
 
     def add(self, run: list[Block]) -> None:
         self._run_start, self._live_after = len(self._items), run[-1].live_after
-        ops = list(enumerate([op for block in run for op in block.ops], self._run_start))
-        self._last_read = {register: position for position, op in ops for register in op.reads}
-        self._last_write = {register: position for position, op in ops for register in op.writes}
-        self._held, self._entering = {}, {}
+        self._held, self._entering, self._last_read, self._last_write = {}, {}, {}, {}
+        for position, op in enumerate(chain.from_iterable([block.ops for block in run]), self._run_start):
+            for register in op.reads:
+                self._last_read[register] = position
+            for register in op.writes:
+                self._last_write[register] = position
         for block in run:
             start = len(self._items)
             for op in block.ops:
@@ -128,50 +133,57 @@ class _Translator:
         """Drop what nothing needs, and name the registers of the rest."""
         for items in self._lists.values() if self._optimises else ():
             merge_shared_loads(items)
-        has_uniform_registers = self._architecture >= _UNIFORM_REGISTERS_SINCE
         for item in reversed(self._items):
             if item.count:
-                item.outputs = outputs = [value for value in item.outputs if value.is_needed]
-                if not outputs and item.op.writes and item.op.is_pure and self._optimises:
-                    item.drop()
-                    continue
-                operands = item.operands
-                for value in item.inputs:
-                    operands += (value,) if value.parts is None else value.parts
-                for value in operands:
-                    value.is_needed = True
-                item.reads = [value.name for value in operands]
-                item.writes = [value.name for value in outputs]
-                for value in outputs:
-                    if value.is_uniform and value.name >= self._first_fresh and has_uniform_registers:
-                        value.words = 0
+                self._name_registers(item)
             else:
                 item.outputs = []
         return self._lists
+
+    def _name_registers(self, item: Emitted) -> None:
+        """All that comes after it has been named."""
+        outputs, writes = [], []
+        for value in item.outputs:
+            if value.is_needed:
+                outputs.append(value)
+                writes.append(value.name)
+                if value.is_uniform and value.name >= self._first_fresh and self._has_uniform_registers:
+                    value.words = 0
+        item.outputs = outputs
+        if not outputs and item.op.writes and item.op.is_pure and self._optimises:
+            item.drop()
+            return
+        operands, reads = [], []
+        for value in item.inputs:
+            for part in (value,) if value.parts is None else value.parts:
+                part.is_needed = True
+                operands.append(part)
+                reads.append(part.name)
+        item.operands, item.reads, item.writes = operands, reads, writes
 
     def _compute(self, op: Compute) -> Emitted:
         if op.cost == "none":
             return self._other(op)
         role, cost, size, repeats, _ = expansion(op.instruction.name, self._architecture)
         if not op.is_counted:  # a step on the way to the instruction's own work
-            role, cost, size, repeats = Role.OTHER, None, 1, 1
-        item = Emitted(op, cost or op.cost, size, repeats)
-        item.position = len(self._items)
+            role, cost, size, repeats = "other", None, 1, 1
+        item = Emitted(op, cost or op.cost, size, repeats, len(self._items))
         inputs = item.inputs
         for source in op.sources:
             if type(source) is Constant:
                 inputs.append(self._immediate(source.bits))
             else:
-                inputs += map(self._read, source.registers)
+                for register in source.registers:
+                    inputs.append(self._read(register))
         is_regular = len(inputs) == len(op.sources) and len(op.writes) == 1
 
-        if role is Role.COPY and not self._unread_specials.isdisjoint(op.reads):
+        if role == "copy" and not self._unread_specials.isdisjoint(op.reads):
             item.cost = "special"
         elif op.guard or not op.writes or not self._optimises:
             pass
-        elif (role is Role.COPY or role is Role.MODIFIER) and self._pass_on(item, role):
+        elif role in ("copy", "modifier") and self._pass_on(item, role):
             return item
-        elif all(value.is_immediate for value in inputs):
+        elif are_immediate(inputs):
             return self._constant(item, is_immediate=True)
         elif is_regular:
             item.role = role
@@ -179,19 +191,18 @@ class _Translator:
         if item.cost == "special":
             is_uniform = self._per_lane.isdisjoint(op.reads)
         else:
-            is_uniform = item.cost.startswith("int") and all(v.is_uniform or v.parts == () for v in inputs)
+            is_uniform = item.cost.startswith("int") and are_uniform(inputs)
         for value in item.outputs:
             value.is_uniform = is_uniform
-        if item.role is not Role.OTHER:
+        if item.role != "other":
             item.outputs[0].alignment = alignment(item)
             fold(item, self._maker)
         if item.cost == "int_multiply" and self._architecture >= _NO_CONSTANT_OPERANDS_SINCE:
-            item.constants = tuple(value for value in item.inputs if value.parts == () and value.words == 2)
+            item.constants = [value for value in item.inputs if value.parts == () and value.words == 2]
         return item
 
     def _other(self, op: Op) -> Emitted:
-        item = _plain(op)
-        item.position = len(self._items)
+        item = _plain(op, len(self._items))
         if not item.count:
             self._keep_books(op)
             return item
@@ -209,18 +220,18 @@ class _Translator:
                 item.base = item.inputs[0]
                 if self._optimises and not any(address[0] in data.registers for data in op.data):
                     fold_address(item, self._maker)
-            if op.space == "const" and not op.guard and all(value.is_immediate for value in item.inputs):
+            if op.space == "const" and not op.guard and are_immediate(item.inputs):
                 return self._constant(item, is_immediate=False)
             # Only shared and local addresses can be constants in the instruction itself.
             given = item.inputs if op.space in ("global", "generic") else item.inputs[len(address) :]
-            item.constants = tuple(value for value in given if value.parts == () and value.bits != 0)
+            item.constants = [value for value in given if value.parts == () and value.bits != 0]
         self._define(item)
         return item
 
     def _keep_books(self, op: Op) -> None:
         """An op that is no instruction leaves the registers that it updates as they were."""
         for register in op.writes - op.reads:
-            parts = _registers_of([self._read(source) for source in sorted(op.reads)])
+            parts = registers_of([self._read(source) for source in sorted(op.reads)])
             self._hold(register, Value(-1, self._words[register], parts=parts))
 
     def _read(self, register: int) -> Value:
@@ -249,7 +260,7 @@ class _Translator:
         else:
             self._fixed[register] = value
             if register in self._live_after:
-                for part in _registers_of([value]):
+                for part in registers_of([value]):
                     part.leaves_run = True
         if self._read_counts[register] > 1 or register in self._variables:
             self._shared.add(value)
@@ -278,7 +289,7 @@ class _Translator:
         """Let those that read a copy read its source, unless the source will have changed by then."""
         op, inputs = item.op, item.inputs
         assert isinstance(op, Compute)
-        registers = _registers_of(inputs)
+        registers = registers_of(inputs)
         for value in registers:
             if value.name < self._first_fresh and value.producer is None:
                 written = self._last_write.get(value.name, -1)
@@ -290,7 +301,7 @@ class _Translator:
                     return False
         if len(inputs) > 1 and len(op.writes) == 1 and len(registers) > self._words[next(iter(op.writes))]:
             return False  # halves are packed by a permutation
-        is_same = role is Role.COPY and len(inputs) == 1
+        is_same = role == "copy" and len(inputs) == 1
         is_same = is_same and type(op.sources[0]) in (Register, Constant)
         item.drop()
         for register in op.writes:
@@ -298,8 +309,8 @@ class _Translator:
                 self._hold(register, inputs[0])
             else:
                 value = Value(-1, self._words[register], parts=registers)
-                value.is_immediate = all(source.is_immediate for source in inputs)
-                if role is Role.COPY and len(inputs) == 1:
+                value.is_immediate = are_immediate(inputs)
+                if role == "copy" and len(inputs) == 1:
                     value.alignment = inputs[0].alignment
                 self._shared.update(registers)
                 self._hold(register, value)
@@ -307,10 +318,10 @@ class _Translator:
 
     def _maker(self, value: Value, needs_sole_use: bool) -> Emitted | None:
         made = value.producer
-        if made is None or made.role is Role.OTHER or value.name < self._first_fresh:
+        if made is None or made.role == "other" or value.name < self._first_fresh:
             return None
         if made.position < self._run_start:
-            carried = any(part.name < self._first_fresh for part in _registers_of(made.inputs))
+            carried = any(part.name < self._first_fresh for part in registers_of(made.inputs))
             return None if needs_sole_use or carried else made
         return None if needs_sole_use and value in self._shared else made
 
@@ -337,6 +348,11 @@ class _Translator:
                 writer.count = writer.repeats = sum(output.words or 1 for output in writer.outputs)
 
 
+@cache
+def _words_in(dtype: DType) -> int:
+    return 0 if dtype.kind == "b" else -(-dtype.itemsize // 4)
+
+
 def _halves(ops: list[Op], variables: set[int]) -> dict[int, int]:
     """Variables that only ever hold the upper half of a word. Each shares a register with the lower."""
     unpacking = [op for op in ops if len(op.writes) == 2 and op.instruction.name == "mov.b32"]
@@ -346,9 +362,3 @@ def _halves(ops: list[Op], variables: set[int]) -> dict[int, int]:
     others = {lower for lower, _ in pairs}
     others.update(*[op.writes for op in ops if not op.instruction.name.startswith("mov.")])
     return {upper: lower for lower, upper in pairs if upper not in others}
-
-
-def _registers_of(values: list[Value]) -> tuple[Value, ...]:
-    return tuple(
-        {part: None for value in values for part in ((value,) if value.parts is None else value.parts)}
-    )

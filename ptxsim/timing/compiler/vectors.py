@@ -2,7 +2,7 @@
 
 from ptxsim.functional.memory_ops import Load
 from ptxsim.functional.ops import WEAK, Compute
-from ptxsim.timing.compiler.graph import Emitted, Role, Value
+from ptxsim.timing.compiler.graph import Emitted, Value
 
 _VECTOR_BYTES = (16, 8)
 
@@ -10,13 +10,13 @@ _VECTOR_BYTES = (16, 8)
 def alignment(item: Emitted) -> int:
     """A power of two that divides the result of an instruction that has yet to be folded."""
     first, second = item.inputs[0].alignment, item.inputs[-1].alignment
-    if item.role is Role.MULTIPLY:
+    if item.role == "multiply":
         return min(first * second, _VECTOR_BYTES[0])
-    if item.role is Role.SHIFT_LEFT:
+    if item.role == "shift_left":
         return min(first << min(item.inputs[-1].bits or 0, 4), _VECTOR_BYTES[0])
-    if item.role is Role.LOGIC and item.op.instruction.name.startswith("and"):
+    if item.role == "logic" and item.op.instruction.name.startswith("and"):
         return max(first, second)
-    return min(first, second) if item.role in (Role.ADD, Role.SUBTRACT, Role.EXTEND, Role.LOGIC) else 1
+    return min(first, second) if item.role in ("add", "subtract", "extend", "logic") else 1
 
 
 def merge_shared_loads(items: list[Emitted]) -> None:
