@@ -1,10 +1,12 @@
-"""Finds the packages, and compiles the timing core with mypyc. pyproject.toml has everything else."""
+"""Finds the packages, compiles the timing core and makes the parser's tables. pyproject.toml has the rest."""
 
 import sys
 from pathlib import Path
+from runpy import run_path
 
 from mypyc.build import mypycify
 from setuptools import find_namespace_packages, setup
+from setuptools.command.build_py import build_py
 
 # What runs for each instruction of each batch, and the machine that runs for each instruction of each warp
 INTERPRETER = (
@@ -29,6 +31,14 @@ if "bdist_wheel" in sys.argv:
 for extension in extensions:
     extension.optional = True
 
+
+class BuildWithTables(build_py):
+    def run(self) -> None:
+        super().run()
+        if not self.editable_mode:
+            run_path("ptxsim/grammar.py")["write_ptx_tables"](Path(self.build_lib, "ptxsim", "grammars"))
+
+
 # The grammars lie outside ptxsim/, and pyproject.toml cannot both search for packages and name one.
 packages = [*find_namespace_packages(include=["ptxsim", "ptxsim.*"]), "ptxsim.grammars"]
-setup(packages=packages, ext_modules=extensions)
+setup(packages=packages, ext_modules=extensions, cmdclass={"build_py": BuildWithTables})

@@ -6,13 +6,13 @@ from functools import cache
 from os import PathLike
 
 import numpy as np
-from lark import Lark, Token, UnexpectedInput, UnexpectedToken
+from lark import Token, UnexpectedInput, UnexpectedToken
 
 from ptxsim.errors import PtxError
 from ptxsim.garbage import building_to_keep
-from ptxsim.grammar import read_grammar
+from ptxsim.grammar import ptx_parser
 from ptxsim.ptx.syntax import BadStatement, Module
-from ptxsim.ptx.tree_builder import TreeBuilder
+from ptxsim.ptx.tree_builder import BUILDER
 
 MAX_BYTES = 64 << 20
 MAX_NESTING = 200
@@ -22,13 +22,8 @@ _INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?(?:// end inline asm|\Z)",
 _LOCATION_LINE = re.compile(r"^[ \t]*+\.loc[ \t][^\n;]*+$", re.MULTILINE)
 _STRING = re.compile(r'"(?:\\.|[^"\\\n])*+"?')
 _NESTING_STEP = bytes(1 if c in b"{([" else 255 if c in b"})]" else 0 for c in range(256))
-_builder = TreeBuilder()
 _builder_lock = threading.Lock()
-
-
-@cache
-def _parser() -> Lark:
-    return Lark(read_grammar("ptx"), parser="lalr", transformer=_builder)
+_parser = cache(ptx_parser)
 
 
 def parse_file(path: str | PathLike[str]) -> Module:
@@ -49,11 +44,11 @@ def parse(text: str, path: str = "<source>") -> Module:
     code = _without_comments(module)
     _check_outline(module, code)
     with _builder_lock, building_to_keep():
-        _builder.begin(module)
+        BUILDER.begin(module)
         try:
             _run_parser(module, code)
         finally:
-            _builder.begin(Module("", ""))
+            BUILDER.begin(Module("", ""))
     return module
 
 

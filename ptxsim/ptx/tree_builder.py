@@ -282,3 +282,6 @@ class TreeBuilder:
 
     def group(self, children: Children) -> Operand:
         return Group(children)
+
+
+BUILDER = TreeBuilder()  # the one that the parser calls
