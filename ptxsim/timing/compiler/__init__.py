@@ -5,34 +5,37 @@ It decides timing only. Every op is still computed, in an order that keeps the p
 
 from typing import NamedTuple
 
-from ptxsim.functional.blocks import Block
 from ptxsim.functional.program import Program
 from ptxsim.timing.compiler.banks import assign_banks
 from ptxsim.timing.compiler.graph import Emitted
+from ptxsim.timing.compiler.listing import Listing, as_written, translate
 from ptxsim.timing.compiler.pressure import OVERHEAD, RegisterUse
 from ptxsim.timing.compiler.scheduling import schedule
-from ptxsim.timing.compiler.translation import as_written, translate
 
 __all__ = ["Emitted", "emit", "estimated_registers"]
 
 
 class _Compiled(NamedTuple):
-    listing: dict[Block, list[Emitted]]
+    listing: Listing
     registers: int
 
 
-def emit(program: Program) -> dict[Block, list[Emitted]]:
-    """Each block's ops in the order in which they issue. Twin blocks share one list."""
+def emit(program: Program) -> Listing:
+    """Each block's ops in the order in which they issue."""
     if not program.machine.settings["compiler.optimise"]:
         return as_written(program)
-    listing = program.analysis(_compile).listing
-    assign_banks(listing)
-    return listing
+    return program.analysis(_with_banks)
 
 
 def estimated_registers(program: Program) -> int:
     """The 32-bit registers that a thread needs."""
     return int(program.machine.settings["compiler.registers"]) or program.analysis(_compile).registers
+
+
+def _with_banks(program: Program) -> Listing:
+    listing = program.analysis(_compile).listing
+    assign_banks(listing)
+    return listing
 
 
 def _compile(program: Program) -> _Compiled:

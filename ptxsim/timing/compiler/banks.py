@@ -1,12 +1,13 @@
 """Puts each register in one of two banks, and finds the instructions that read one bank too often."""
 
-from ptxsim.timing.compiler.translation import Listing
+from ptxsim.functional.blocks import distinct_blocks
+from ptxsim.timing.compiler.listing import Listing
 
 
 def assign_banks(listing: Listing) -> None:
     """A register goes to the less used bank of the first instruction that reads it along with another."""
     banks: dict[int, int] = {}
-    lists = list({block.terminator: items for block, items in listing.items()}.values())
+    lists = [listing[block] for block in distinct_blocks(list(listing))]
     for items in lists:
         cached: dict[int, int] = {}  # by operand slot and bank
         for item in items:

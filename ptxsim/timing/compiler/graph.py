@@ -85,3 +85,8 @@ def are_immediate(values: list[Value]) -> bool:
 
 def are_uniform(values: list[Value]) -> bool:
     return all(value.is_uniform or value.parts == () for value in values)
+
+
+def as_declared(op: Op, position: int = 0) -> Emitted:
+    count = int(op.cost != "none")
+    return Emitted(op, op.cost, count, count, position)

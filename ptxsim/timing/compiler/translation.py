@@ -4,8 +4,7 @@ from collections import Counter
 from functools import cache
 from itertools import chain
 
-from ptxsim.functional.blocks import Block, distinct_blocks, straight_runs
-from ptxsim.functional.control import Jump
+from ptxsim.functional.blocks import Block
 from ptxsim.functional.memory_ops import MemoryOp
 from ptxsim.functional.operands import Constant, Register
 from ptxsim.functional.ops import Compute, Op
@@ -14,71 +13,24 @@ from ptxsim.functional.special import DYNAMIC_SHARED_START
 from ptxsim.ptx.types import DType
 from ptxsim.timing.compiler.costs import expansion
 from ptxsim.timing.compiler.folding import fold, fold_address, written_offset
-from ptxsim.timing.compiler.graph import Emitted, Role, Value, are_immediate, are_uniform, registers_of
+from ptxsim.timing.compiler.graph import (
+    Emitted,
+    Role,
+    Value,
+    are_immediate,
+    are_uniform,
+    as_declared,
+    registers_of,
+)
 from ptxsim.timing.compiler.vectors import alignment, merge_shared_loads
 
-Listing = dict[Block, list[Emitted]]
-
-_PROLOGUE = 2  # instructions that set the stack pointer and the descriptor of global memory
 _UNIFORM_REGISTERS_SINCE = 75
 _NO_CONSTANT_OPERANDS_SINCE = 90  # ptxas then loads a pointer before it adds an index to it
 # The other special registers are in the constant bank, like parameters.
 _READ_BY_INSTRUCTION = ("%tid", "%ctaid", "%laneid", "%lanemask", "%clusterid", "%cluster_cta")
 
 
-def as_written(program: Program) -> Listing:
-    """One instruction for each op, as it was declared."""
-    lists: dict[Op, list[Emitted]] = {}
-    for block in program.blocks:
-        if block.terminator not in lists:
-            lists[block.terminator] = items = [_plain(op) for op in block.ops]
-            for item in items:
-                item.reads, item.writes = sorted(item.op.reads), sorted(item.op.writes) * item.op.is_wanted
-    return {block: lists[block.terminator] for block in program.blocks}
-
-
-def translate(program: Program) -> Listing:
-    """The ops in their written order."""
-    blocks = distinct_blocks(program.blocks)
-    translator = _Translator(program, blocks)
-    for run in straight_runs(blocks, [routine.entry for routine in program.routines.values()]):
-        translator.add(run)
-    lists = translator.finish()
-    listing = {block: lists[block.terminator] for block in program.blocks}
-    _drop_needless_jumps(program, listing)
-    _count_setting_up(program, listing)
-    return listing
-
-
-def _drop_needless_jumps(program: Program, listing: Listing) -> None:
-    """A jump that is alone in its block goes when the branch before it is turned round."""
-    for block, following in zip(program.blocks, [*program.blocks[1:], None], strict=True):
-        jump = block.terminator
-        target = jump.jumps[0] if isinstance(jump, Jump) and not jump.guard else None
-        if target and (target is following or (len(block.ops) == 1 and len(target.ops) > 1)):
-            listing[block][-1].drop()
-
-
-def _count_setting_up(program: Program, listing: Listing) -> None:
-    """The prologue, and constants that go in registers. Those of a loop are set once, which is ignored."""
-    looping = {member.terminator for block in program.blocks for member in block.loop}
-    for block in program.blocks:
-        loaded: set[Value] = set()
-        for item in listing[block] if block.terminator not in looping else ():
-            if item.constants and item.count:
-                item.count += len(set(item.constants) - loaded)
-                loaded.update(item.constants)
-    if program.kernel.entry.terminator not in looping:
-        for item in [item for item in listing[program.kernel.entry] if item.count][:1]:
-            item.count += _PROLOGUE
-
-
-def _plain(op: Op, position: int = 0) -> Emitted:
-    count = int(op.cost != "none")
-    return Emitted(op, op.cost, count, count, position)
-
-
-class _Translator:
+class Translator:
     """A register with one write holds one value. The others are variables, followed within a run."""
 
     def __init__(self, program: Program, blocks: list[Block]) -> None:
@@ -202,7 +154,7 @@ class _Translator:
         return item
 
     def _other(self, op: Op) -> Emitted:
-        item = _plain(op, len(self._items))
+        item = as_declared(op, len(self._items))
         if not item.count:
             self._keep_books(op)
             return item
