@@ -1,7 +1,10 @@
-"""Times the loading of one large generated kernel, and of the small kernels of the speed benchmark."""
+"""Times the loading of each kernel in FILES, or else in the speed benchmark and in large made-up modules."""
 
+import gc
+import re
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -44,7 +47,14 @@ def large_kernel(shape: str, lines: int) -> str:
     return _START.format(registers=4 * repeats + 6) + "".join(body) + "st.global.f32 [%rd0], %f1;\nret;\n}\n"
 
 
-def stage_seconds(text: str, name: str) -> dict[str, float]:
+def many_kernels(lines: int) -> str:
+    """Copies of nvcc's saxpy."""
+    header, start, rest = (KERNELS / "saxpy.ptx").read_text().partition(".visible")
+    kernel = re.sub(r"\n+", "\n", start + rest)
+    return header + "".join(kernel.replace("saxpy", f"saxpy{k}") for k in range(lines // kernel.count("\n")))
+
+
+def stage_seconds(text: str) -> dict[str, float]:
     seconds = {}
 
     def timed(stage: str, work: Callable[[], Any]) -> Any:
@@ -53,20 +63,27 @@ def stage_seconds(text: str, name: str) -> dict[str, float]:
         seconds[stage] = time.process_time() - start
         return result
 
+    gc.collect()  # the last load's
     module = timed("parse", lambda: ptxsim.Device().load_source(text))
-    kernel = timed("decode", lambda: module.get_function(name))
-    timed("compile", lambda: emit(kernel._program))
-    timed("segments", lambda: kernel._schedule)
+    kernels = timed("decode", lambda: [module.get_function(each.name) for each in module._tree.kernels])
+    timed("compile", lambda: [emit(kernel._program) for kernel in kernels])
+    timed("segments", lambda: [kernel._schedule for kernel in kernels])
     return seconds
 
 
 @click.command(help=__doc__)
+@click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--lines", default=100_000, show_default=True)
 @click.option("--repeats", default=2, help="The fastest of this many loads counts.")
-def main(lines: int, repeats: int) -> None:
-    kernels = [(path.stem, path.stem, path.read_text()) for path in sorted(KERNELS.glob("*.ptx"))]
-    for label, name, text in kernels + [(shape, "large", large_kernel(shape, lines)) for shape in _SHAPES]:
-        seconds = min((stage_seconds(text, name) for _ in range(repeats)), key=lambda s: sum(s.values()))
+def main(files: tuple[Path, ...], lines: int, repeats: int) -> None:
+    texts = [(path.stem, path.read_text()) for path in files or sorted(KERNELS.glob("*.ptx"))]
+    if not files:
+        texts += [
+            *((shape, large_kernel(shape, lines)) for shape in _SHAPES),
+            ("kernels", many_kernels(lines)),
+        ]
+    for label, text in texts:
+        seconds = min((stage_seconds(text) for _ in range(repeats)), key=lambda s: sum(s.values()))
         stages = "".join(f"  {stage} {1000 * each:7.1f}" for stage, each in seconds.items())
         click.echo(f"{label:10}{stages}  in all {1000 * sum(seconds.values()):7.1f} ms of CPU")
 

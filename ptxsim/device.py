@@ -85,8 +85,7 @@ class Module:
 
     def get_function(self, name: str) -> "Kernel":
         if name not in self._kernels:
-            with building_to_keep():
-                program = decode(self._image, self._tree.kernel(name), self._device._machine)
+            program = decode(self._image, self._tree.kernel(name), self._device._machine)
             self._kernels[name] = Kernel(self._device, program)
         return self._kernels[name]
 
@@ -107,7 +106,7 @@ class Kernel:
 
     @cached_property
     def _schedule(self) -> Schedule:
-        with building_to_keep():
+        with building_to_keep(self._program.module.is_large):
             return Schedule(self._program, self._device._settings)
 
     def __call__(

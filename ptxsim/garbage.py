@@ -4,8 +4,6 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_MANY_OBJECTS = 100_000
-
 
 @contextmanager
 def without_garbage_collection() -> Iterator[None]:
@@ -20,10 +18,13 @@ def without_garbage_collection() -> Iterator[None]:
 
 
 @contextmanager
-def building_to_keep() -> Iterator[None]:
-    """Also spares a large result the scans that would age it, by making everything old at once."""
+def building_to_keep(is_large: bool = False) -> Iterator[None]:
+    """Also spares each part of a large result the scans that would age it, by making everything old.
+
+    Garbage that is made old lingers, so small results are left to age.
+    """
     with without_garbage_collection():
         yield
-        if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+        if is_large and not gc.get_freeze_count():
             gc.freeze()
             gc.unfreeze()

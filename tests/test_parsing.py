@@ -142,6 +142,8 @@ def test_constant_expressions_have_the_values_that_ptxas_gives(tmp_path):
         "add.s64 _, WARP_SZ, 18446744073709551615;",
         "ld.u32 {a}, [WARP_SZ+4];",
         "ld.v2.u32 { %r1, %r2 }, [ %rd1 + 010 ], 0x1F, [ x ], [%r1+18446744073709551615];",
+        "prmt.b32 v.x, %tid.y, a.b0, 0x3210U, -1;",
+        "@p ret;",
     ],
 )
 def test_the_short_cut_for_plain_instructions_reads_them_as_the_full_grammar_does(instruction):
@@ -150,6 +152,14 @@ def test_the_short_cut_for_plain_instructions_reads_them_as_the_full_grammar_doe
         return found.line, found.guard, found.name, found.operands
 
     assert read(instruction) == read(instruction.replace(";", " ;"))
+
+
+@pytest.mark.parametrize("statements", [".reg .b32 \t%r<120>;", ".reg .pred p;ret;ret;.reg .f16 _$1<1>;"])
+def test_the_short_cut_for_plain_registers_reads_them_as_the_full_grammar_does(statements):
+    def read(text):
+        return repr(parse(f"{HEADER}.entry k {{ {text} }}").kernel("k").body)
+
+    assert read(statements) == read(statements.replace(";", " ;"))
 
 
 @pytest.mark.parametrize(

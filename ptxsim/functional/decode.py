@@ -15,6 +15,7 @@ from ptxsim.functional.program import Machine, Program
 from ptxsim.functional.selection import select
 from ptxsim.functional.site import Site
 from ptxsim.functional.tensor.in_flight import follow_accumulators
+from ptxsim.garbage import building_to_keep
 from ptxsim.ptx.flow import components
 from ptxsim.ptx.symbols import Names
 from ptxsim.ptx.syntax import BadStatement, Function, Instruction, Label
@@ -40,14 +41,19 @@ def decode(image: Image, kernel: Function, machine: Machine) -> Program:
 
 def try_decode(image: Image, kernel: Function, machine: Machine) -> tuple[Program, Problems]:
     """The program can run only if there are no problems; its layouts hold in any case."""
-    program = Program(image, kernel, machine)
-    names = Names.of_module(image.module)
+    with building_to_keep(image.module.is_large):
+        program = Program(image, kernel, machine)
+        return program, _decode_routines(program)
+
+
+def _decode_routines(program: Program) -> Problems:
+    image = program.image
     problems: Problems = {}
     bodies: dict[Routine, list[Block]] = {}
     while waiting := [routine for routine in program.routines.values() if routine not in bodies]:
         for routine in waiting:
             frame = Frame(program, routine)
-            _form_blocks(frame, _decode_statements(frame, names, problems))
+            _form_blocks(frame, _decode_statements(frame, image.names, problems))
             blocks = reachable(routine.entry)
             fuse(program, routine.entry, blocks)
             follow_accumulators(program, routine.entry, blocks)
@@ -63,7 +69,7 @@ def try_decode(image: Image, kernel: Function, machine: Machine) -> tuple[Progra
         ):
             problems.setdefault(problem, []).append(call.instruction)
     _link(program, bodies)
-    return program, problems
+    return problems
 
 
 def _decode_statements(frame: Frame, outer: Names, problems: Problems) -> list[Op | Label]:

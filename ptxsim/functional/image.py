@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -55,8 +56,8 @@ class Image:
         functions = dict.fromkeys(module.functions.values())
         self._initial_targets: set[Function] = set()
 
-        inner = (variable for function in functions for variable in variables_in(function.body))
-        defined = [v for v in (*module.variables.values(), *inner) if not v.is_extern]
+        inner = {function: list(variables_in(function.body)) for function in functions}
+        defined = [v for v in chain(module.variables.values(), *inner.values()) if not v.is_extern]
         self.globals = {v: self._allocate(v) for v in defined if v.space == "global"}
         self.constant_layout = Layout(v for v in defined if v.space == "const")
         for variable, offset in self.constant_layout.offsets.items():
@@ -67,11 +68,11 @@ class Image:
         start = region_base(CODE_REGION) + (self.constants.base >> REGION_BITS) % _CODE_RANGES * _CODE_BYTES
         self._code = {function: start + 16 * number for number, function in enumerate(functions)}
 
-        names = Names.of_module(module)
+        self.names = names = Names.of_module(module)
         for variable in module.variables.values():
             self._initialise(variable, names)
         for function in functions:
-            if any(variable.initialiser is not None for variable in variables_in(function.body)):
+            if any(variable.initialiser is not None for variable in inner[function]):
                 for statement, inner_names in names.walk(function):
                     if isinstance(statement, Variable):
                         self._initialise(statement, inner_names)

@@ -54,7 +54,7 @@ class Program:
     def analysis(self, analyse: Callable[[Program], Result]) -> Result:
         """Run an analysis of the finished program once, and keep its result."""
         if analyse not in self._analyses:
-            with building_to_keep():
+            with building_to_keep(self.module.is_large):
                 self._analyses[analyse] = analyse(self)
         return cast(Result, self._analyses[analyse])
 

@@ -43,7 +43,7 @@ def parse(text: str, path: str = "<source>") -> Module:
         raise PtxError(f"{path}: a binary or UTF-16 file, not PTX text in ASCII or UTF-8")
     code = _without_comments(module)
     _check_outline(module, code)
-    with _builder_lock, building_to_keep():
+    with _builder_lock, building_to_keep(module.is_large):
         BUILDER.begin(module)
         try:
             _run_parser(module, code)

@@ -9,6 +9,8 @@ from math import prod
 from ptxsim.errors import PtxError, printable
 from ptxsim.ptx.types import Type
 
+_MANY_STATEMENTS = 10_000
+
 
 class BadStatement(Exception):
     """A fault in one statement. Whoever knows its line turns it into a PtxError."""
@@ -171,10 +173,15 @@ class Module:
         return [f for f in self.functions.values() if f.is_kernel and f.body]
 
     def kernel(self, name: str) -> Function:
-        kernels = {kernel.name: kernel for kernel in self.kernels}
-        if name not in kernels:
-            raise PtxError(f"{self.path} has no kernel {name}; it has {', '.join(kernels) or 'none'}")
-        return kernels[name]
+        found = self.functions.get(name)
+        if not (found and found.is_kernel and found.body):
+            names = ", ".join(kernel.name for kernel in self.kernels)
+            raise PtxError(f"{self.path} has no kernel {name}; it has {names or 'none'}")
+        return found
+
+    @cached_property
+    def is_large(self) -> bool:
+        return self.text.count(";") > _MANY_STATEMENTS
 
     @cached_property
     def lines(self) -> list[str]:

@@ -37,7 +37,7 @@ _TUNING_LENGTHS = {
     **dict.fromkeys(["noreturn", "explicitcluster", "blocksareclusters"], (0,)),
 }
 _MAY_BE_ZERO = ("maxclusterrank", "abi_preserve", "abi_preserve_control")
-_PLAIN_INSTRUCTION = re.compile(r"(@\s*!?\s*\S+\s+)?(\S+)([^;]*;\s*)")
+_PLAIN_INSTRUCTION = re.compile(r"(@\s*!?\s*\S+\s+)?([^\s;]+)([^;]*;\s*)")
 _PLAIN_OPERAND = re.compile(r"\{[^}]*|\[[^]]*|[^\s,;}\]]+")
 
 
@@ -215,6 +215,12 @@ class TreeBuilder:
             else:
                 variables += [replace(declared, name=name, copies=None) for name in self._names(item)]
         return variables
+
+    def plain_registers(self, children: Children) -> list[Variable]:
+        space, type_, declarator = children[0].removesuffix(";").split()
+        name, _, copies = declarator.removesuffix(">").partition("<")
+        item = Declarator(children[0].line, name, int(copies) if copies else None, [], None)
+        return [variable(space, [type_], item)]
 
     def alignment(self, children: Children) -> int:
         alignment = _integer(children[0])
