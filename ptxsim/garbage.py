@@ -18,7 +18,7 @@ def without_garbage_collection() -> Iterator[None]:
 
 
 @contextmanager
-def building_to_keep(is_large: bool = False) -> Iterator[None]:
+def building_to_keep(is_large: bool) -> Iterator[None]:
     """Also spares each part of a large result the scans that would age it, by making everything old.
 
     Garbage that is made old lingers, so small results are left to age.

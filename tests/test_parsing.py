@@ -5,11 +5,13 @@ import re
 import shutil
 import subprocess
 
+import lark
 import numpy as np
 import pytest
 from harness import HEADER, kernel_source, launch
 
 import ptxsim
+from ptxsim import grammar
 from ptxsim.ptx.parse import parse
 
 needs_ptxas = pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
@@ -210,3 +212,17 @@ def test_a_kernel_is_decoded_only_when_it_is_asked_for():
     assert module.get_function("good")(1, 1).warp_instructions == 1
     with pytest.raises(ptxsim.PtxError, match="frobnicate"):
         module.get_function("bad")
+
+
+def test_saved_tables_parse_as_the_grammar_does(tmp_path, monkeypatch):
+    def outcomes():
+        with pytest.raises(ptxsim.PtxError, match="is missing before") as refusal:
+            parse(f"{HEADER}.entry k() {{\nmov.u32 a, 1\nret; }}")
+        return repr(parse(f"{HEADER}{TABLE} .entry k() {{ .reg .b32 r<2>; {STORE} }}")), str(refusal.value)
+
+    monkeypatch.setattr("ptxsim.ptx.parse._parser", lambda: grammar.ptx_parser(tmp_path))
+    expected = outcomes()
+    assert not list(tmp_path.iterdir())
+    grammar.write_ptx_tables(tmp_path)
+    monkeypatch.delattr(lark.Lark, "__init__")  # so that nothing can be built anew
+    assert outcomes() == expected

@@ -1,5 +1,7 @@
 """The command line: a thin layer over the Python API."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -84,5 +86,6 @@ def _version() -> str:
 @click.version_option(_version(), prog_name="ptxsim", message="%(prog)s %(version)s")
 def main() -> None:
     """Run PTX kernels with no GPU, through a timing model whose caches hold real values."""
+    atexit.register(gc.freeze)  # or Python would search every object for cycles, just before it ends
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does: a name may be in any script

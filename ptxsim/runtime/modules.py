@@ -8,7 +8,6 @@ from ptxsim.device import Kernel
 from ptxsim.functional.decode import decode
 from ptxsim.functional.image import Image, element_dtype
 from ptxsim.functional.memory import Buffer
-from ptxsim.garbage import building_to_keep
 from ptxsim.ptx import syntax
 from ptxsim.ptx.parse import parse
 from ptxsim.ptx.types import DType
@@ -58,8 +57,7 @@ class LoadedKernel:
         self.name = name
         self.module = image.module
         self.function = image.module.kernel(name)
-        with building_to_keep():
-            self.program = decode(image, self.function, device.machine)
+        self.program = decode(image, self.function, device.machine)
         self.launch = Kernel(device, self.program)
         self.most_dynamic_shared = max(DEFAULT_SHARED_LIMIT - self.program.static_shared.size, 0)
         self.carveout = -1

@@ -11,7 +11,7 @@ from ptxsim.ptx.flow import live_sets
 from ptxsim.timing.compiler.graph import Emitted, Value
 from ptxsim.timing.compiler.listing import Listing
 
-MOST_REGISTERS = 255
+_MOST_REGISTERS = 255
 _GRANULE = 8
 OVERHEAD = 5  # the stack pointer, two that ptxas reserves, and temporaries
 _CHEAP = ("int", "int_multiply", "special")
@@ -19,7 +19,7 @@ _MOST_CONSTANTS = 6  # words of them that are put in registers early
 _LEAST_REGISTERS = 8
 _LEAST_WITH_CALLS = 24
 # With one register more than each of these, a scheduler holds fewer warps.
-_STEPS = (32, 40, 48, 56, 64, 72, 80, 96, 128, 168, MOST_REGISTERS)
+_STEPS = (32, 40, 48, 56, 64, 72, 80, 96, 128, 168, _MOST_REGISTERS)
 
 
 class Pressure:
@@ -132,7 +132,7 @@ class RegisterUse:
     def _limit(self) -> int:
         """The most that the kernel's directives allow."""
         tuning, settings = self._program.kernel.function.tuning, self._program.machine.settings
-        limits = [MOST_REGISTERS, *tuning.get("maxnreg", [])]
+        limits = [_MOST_REGISTERS, *tuning.get("maxnreg", [])]
         if threads := tuning.get("maxntid") or tuning.get("reqntid"):
             warps = aligned(prod(threads), WARP_SIZE) // WARP_SIZE * prod(tuning.get("minnctapersm", []))
             if 0 < warps <= settings["sm.max_warps"]:
