@@ -9,9 +9,10 @@ from setuptools import find_namespace_packages, setup
 from setuptools.command.build_py import build_py
 
 # What runs for each instruction of each batch, and the machine that runs for each instruction of each warp
-INTERPRETER = (
-    "barriers batch control lanes locator memory_ops operands ops parcels plans port reach registers spaces"
-)
+INTERPRETER = """
+    barriers batch control lanes locator lone/replay lone/rows memory_ops operands ops parcels plans port
+    reach registers spaces
+"""
 COMPILED = [
     *(f"ptxsim/functional/{name}.py" for name in INTERPRETER.split()),
     *(f"ptxsim/timing/{name}.py" for name in ("deferred", "packing", "supply")),
@@ -30,6 +31,7 @@ if "bdist_wheel" in sys.argv:
     )
 for extension in extensions:
     extension.optional = True
+    extension.extra_compile_args = [*extension.extra_compile_args, "-fwrapv"]  # for lone/replay.py
 
 
 class BuildWithTables(build_py):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Final
 
 import numpy as np
 from mypy_extensions import mypyc_attr
@@ -17,6 +17,8 @@ from ptxsim.ptx.types import Array
 
 if TYPE_CHECKING:
     from ptxsim.functional.blocks import Block
+
+_UNKNOWN: Final = -1
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -47,7 +49,14 @@ class Terminator(Op):
             self.next = new
 
     def run(self, batch: Batch) -> None:
-        self.perform(batch, self.guard.read(batch) if self.guard else None)
+        flags = self.guard.row(batch) if self.guard else None
+        taken = batch.lone_lanes & flags.mask() if flags else _UNKNOWN
+        if taken == 0:
+            batch.moves = [(self.next, batch.lanes)]
+        elif taken == batch.lone_lanes or not self.guard:
+            batch.moves = self.transfer(batch, batch.lanes)
+        else:
+            self.perform(batch, self.guard.read(batch))
 
     def perform(self, batch: Batch, only: Array | None) -> None:
         lanes = batch.lanes

@@ -7,12 +7,13 @@ from typing import Final
 import numpy as np
 
 from ptxsim.functional.batch import Batch
-from ptxsim.functional.lanes import LANE, WARP_SIZE, any_of, spread
+from ptxsim.functional.lanes import ALL_LANES, LANE, WARP_SIZE, any_of, spread
 from ptxsim.functional.launch import RANK_SHIFT, Fault
+from ptxsim.functional.lone.rows import Row
 from ptxsim.functional.memory import LOCAL_REGION, REGION_BITS, SHARED_REGION, region_base
 from ptxsim.functional.operands import Source
 from ptxsim.functional.ops import Op
-from ptxsim.functional.reach import Reach, Window, reach_of
+from ptxsim.functional.reach import Reach, RowReach, Window, reach_of
 from ptxsim.functional.spaces import Access
 from ptxsim.ptx.types import Array
 
@@ -40,6 +41,10 @@ class Locator:
         """The same as `locate`, but a register that many ops add constants to is examined once."""
         if active is not None and not any_of(active):
             return []
+        if active is batch.active and (row := base.row(batch)):
+            found = self._in_one_window_alone(batch, row)
+            if found and found.fits(self._size, displacement):
+                return [Access(found, active, self._size, displacement)]
         address, known = base.read(batch), batch.located.get(base.registers[0])
         reach: Reach | None
         if known and known[0] is address and known[1] is active and known[2] == self._kind:
@@ -90,6 +95,19 @@ class Locator:
         window = self._region_window(batch, first >> REGION_BITS, address)
         return self._attempt(window, address, active) if window else None
 
+    def _in_one_window_alone(self, batch: Batch, address: Row) -> Reach | None:
+        """The same for a lone warp, though only in the usual windows."""
+        if self._is_by_region:
+            window = _buffer_window(batch, address.of_first_lane(batch.lone_lanes) >> REGION_BITS)
+        else:
+            is_usual = self._space != "local" and not batch.wave.has_remote_addresses
+            window = _space_window(batch, self._space, 0) if is_usual else None
+        if window is None or not self._may_use(window):
+            return None
+        if (reach := RowReach(window, address, ALL_LANES)).fits(self._size):
+            return reach
+        return RowReach(window, address, batch.lone_lanes)
+
     def _window(self, batch: Batch, space: str, first_address: int, address: Array) -> Window:
         """In a cluster, each lane's window is that of the block which its address names."""
         wave, window = batch.wave, _space_window(batch, space, first_address)
@@ -108,10 +126,7 @@ class Locator:
     def _region_window(self, batch: Batch, region: int, address: Array) -> Window | None:
         if region in _WINDOW_SPACES and self._space == "generic":
             return self._window(batch, _WINDOW_SPACES[region], region_base(region), address)
-        buffer = batch.wave.launch.memory.find(region)
-        if buffer is None:
-            return None
-        return Window("const" if buffer.is_constant else "global", buffer, buffer.first_address, buffer.size)
+        return _buffer_window(batch, region)
 
     def _may_use(self, window: Window) -> bool:
         return self._only_reads or not window.buffer.is_read_only
@@ -175,6 +190,13 @@ class Locator:
         return batch.wave.fault(
             kind, self._op, batch.slots[row], lane, problem, buffer=buffer.name, index=index
         )
+
+
+def _buffer_window(batch: Batch, region: int) -> Window | None:
+    buffer = batch.wave.launch.memory.find(region)
+    if buffer is None:
+        return None
+    return Window("const" if buffer.is_constant else "global", buffer, buffer.base, buffer.size)
 
 
 def _space_window(batch: Batch, space: str, first_address: int) -> Window:

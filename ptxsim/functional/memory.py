@@ -32,7 +32,6 @@ class Buffer:
         self.data = data
         self.dtype = dtype  # how messages count and show its elements
         self.base = base
-        self.first_address = np.array(base, np.uint64)  # NumPy is slower with an int
         self.size = len(data)
         self.is_constant = False  # read through the constant cache
         self.is_written_in_place = False  # with no copy, and so no way back

@@ -9,6 +9,7 @@ import numpy as np
 from mypy_extensions import trait
 
 from ptxsim.functional.batch import Batch
+from ptxsim.functional.lone.rows import Row
 from ptxsim.ptx.types import Array, DType, Type
 
 
@@ -57,6 +58,10 @@ class Source(_Operand):
     @abstractmethod
     def read(self, batch: Batch) -> Any: ...
 
+    def row(self, batch: Batch) -> Row | None:
+        """Its bits, if the batch is a lone warp and they are at hand."""
+        return None
+
     def as_sum(self) -> tuple["Source", int]:
         """An address as a base and a signed constant."""
         return self, 0
@@ -84,33 +89,38 @@ class Register(Source, Target):
 
     def __init__(self, index: int, held: DType, type_: Type) -> None:
         self.registers = (index,)
-        self._index = index
-        self._held = held
+        self.index = index
+        self.held = held
         self._dtype = type_.dtype
         self._raw = type_.raw.dtype
-        self._is_packed = type_.count > 1
-        self._is_signed = type_.is_signed and not self._is_packed
+        self._is_packed: bool = type_.count > 1
+        self._is_signed: bool = type_.is_signed and not self._is_packed
         self._is_plain = held is self._raw and not self._is_packed
 
     def read(self, batch: Batch) -> Array:
         if self._is_plain:
-            value = batch.values.get(self._index)
-            if value is None:
-                value = batch.get(self._index)
-            if value.dtype is not self._dtype:
-                value = batch.values[self._index] = value.view(self._dtype)
-            return value
-        value = batch.get(self._index).astype(self._raw, copy=False)
-        return split(value, self._dtype) if self._is_packed else value.view(self._dtype)
+            return batch.get_as(self.index, self._dtype)
+        return self.as_typed(batch.get(self.index))
+
+    def row(self, batch: Batch) -> Row | None:
+        return batch.row(self.index) if batch.is_lone and self._is_plain else None
 
     def write(self, batch: Batch, value: Array, only: Array | None) -> None:
+        batch.set(self.index, self.as_held(value), only)
+
+    def as_typed(self, bits: Any) -> Array:
+        value: Array = bits.astype(self._raw, copy=False)
+        return split(value, self._dtype) if self._is_packed else value.view(self._dtype)
+
+    def as_held(self, value: Array) -> Array:
+        """In some type of the register's size."""
         if value.dtype is not self._dtype:
             value = value.astype(self._dtype)
         if self._is_packed:
             value = join(value)
-        if self._held is not self._raw:
-            value = (value if self._is_signed else value.view(self._raw)).astype(self._held)
-        batch.set(self._index, value, only)
+        if self.held is not self._raw:
+            value = (value if self._is_signed else value.view(self._raw)).astype(self.held)
+        return value
 
 
 class Sink(Target):

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 
 from ptxsim.functional.batch import Batch
+from ptxsim.functional.lone.tracing import with_replays
 from ptxsim.functional.ops import Op
+
+RUNS_BEFORE_TRACING = 32  # tracing an op takes about as long as these
 
 
 def step_back(live: set[int], op: Op) -> None:
@@ -23,8 +26,14 @@ class Plan:
             self._steps.append((op, tuple((op.reads | op.writes) - live)))
             step_back(live, op)
         self._steps.reverse()
+        self._lone_steps = self._steps
+        self._lone_runs = 0
 
     def run(self, batch: Batch) -> None:
-        for op, dying in self._steps:
+        if batch.is_lone:
+            self._lone_runs += 1
+            if self._lone_runs == RUNS_BEFORE_TRACING:
+                self._lone_steps = list(with_replays(self._steps))
+        for op, dying in self._lone_steps if batch.is_lone else self._steps:
             op.run(batch)
             batch.forget(dying)

@@ -1,12 +1,14 @@
 """Where the lanes' addresses lie in one buffer: whether they fit, and how to move their words."""
 
-from typing import Final, final
+from typing import Final, cast, final
 
 import numpy as np
 from librt.strings import read_u32_le
+from librt.vecs import append, vec
 from mypy_extensions import i64
 
-from ptxsim.functional.lanes import WARP_SIZE, all_of
+from ptxsim.functional.lanes import ALL_LANES, WARP_SIZE, all_of
+from ptxsim.functional.lone.rows import NUMBER_BYTES, Row
 from ptxsim.functional.memory import Buffer
 from ptxsim.functional.operands import raw_dtype
 from ptxsim.ptx.types import Array
@@ -16,6 +18,9 @@ _SHIFTS: Final = {1 << bits: np.array(bits, _OFFSET) for bits in range(1, 8)}  #
 _LANES_WORTH_RUNS: Final = 8192
 _LANES_WORTH_REDUCING: Final = 128
 _RUN_LENGTHS: Final = (32, 16, 8)
+
+# 64-bit numbers, with the bytes from one warp to the next and from one lane to the next (0 if they agree)
+Packed = tuple[bytes, int, int]
 
 
 @final
@@ -45,6 +50,11 @@ class Window:
     def offsets(self, relative: Array) -> Array:
         offsets = relative.view(_OFFSET) if relative.itemsize == 8 else relative.astype(_OFFSET)
         return offsets if self.origin is None else offsets + self.origin
+
+
+def packed_offsets(offsets: Array) -> Packed:
+    row_step = offsets.shape[-1] * NUMBER_BYTES if offsets.ndim == 2 and len(offsets) > 1 else 0
+    return offsets.tobytes(), row_step, NUMBER_BYTES if offsets.shape[-1] > 1 else 0
 
 
 def _all_bits(words: Array) -> int:
@@ -93,6 +103,9 @@ class Reach:
 
     def offsets(self) -> Array:
         return self._offsets
+
+    def packed_offsets(self, displacement: int) -> Packed:
+        return packed_offsets(self.offsets() + displacement if displacement else self.offsets())
 
     def indices(self, size: int) -> Array:
         indices = self._indices.get(size)
@@ -149,6 +162,46 @@ class Runs(Reach):
         """A view of the buffer with a run at each byte."""
         buffer, size = self.window.buffer, self._length * self._step
         return np.ndarray(buffer.size - size + 1, raw_dtype(size), buffer.data, 0, (1,))
+
+
+@final
+class RowReach(Reach):
+    """A lone warp's addresses, in a window with one limit. The lanes beyond `kept` go to its start."""
+
+    def __init__(self, window: Window, address: Row, kept: i64) -> None:
+        self.window = window
+        self._limit: i64 = cast(int, window.limit)
+        origin: i64 = 0 if window.origin is None else window.origin.item()
+        first: i64 = cast(int, window.first_address)
+        numbers = address.numbers
+        width: i64 = len(numbers) if kept == ALL_LANES else WARP_SIZE
+        offsets = vec[i64](capacity=width)
+        all_bits: i64 = 0
+        lowest, highest = self._limit, i64(0)
+        for lane in range(width):
+            number = numbers[lane & len(numbers) - 1] if kept >> lane & 1 else first
+            relative = min(number - first, self._limit) if number >= first else self._limit
+            all_bits, lowest, highest = all_bits | relative, min(lowest, relative), max(highest, relative)
+            offsets = append(offsets, origin + relative)
+        self._all_bits, self._lowest, self._highest = all_bits, lowest, highest
+        self._row = Row(offsets, address.has_warp_axis or kept != ALL_LANES or window.origin is not None)
+
+    def fits(self, size: int, displacement: int = 0) -> bool:
+        is_inside = self._lowest + displacement >= 0
+        is_inside = is_inside and cast(int, self._highest) + max(displacement, 0) + size <= self._limit
+        return is_inside and not (self._all_bits | displacement) % size
+
+    def offsets(self) -> Array:
+        return self._row.to_array()
+
+    def packed_offsets(self, displacement: int) -> Packed:
+        return self._row.to_bytes(displacement), 0, NUMBER_BYTES if len(self._row.numbers) > 1 else 0
+
+    def indices(self, size: int) -> Array:
+        return self._row.to_array(0, size.bit_length() - 1)
+
+    def read(self, size: int, displacement: int) -> Array:
+        return _gather(self.window.buffer, size, self._row.to_array(displacement, size.bit_length() - 1), 0)
 
 
 def _gather(buffer: Buffer, size: int, indices: Array, displacement: int) -> Array:

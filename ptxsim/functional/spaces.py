@@ -6,7 +6,7 @@ import numpy as np
 
 from ptxsim.functional.lanes import WARP_SIZE, spread
 from ptxsim.functional.operands import raw_dtype
-from ptxsim.functional.reach import Reach
+from ptxsim.functional.reach import Packed, Reach
 from ptxsim.ptx.types import Array
 
 
@@ -34,6 +34,9 @@ class Access:
         """In bytes; in bounds even in lanes that are not active."""
         offsets = self._reach.offsets()
         return offsets + self._displacement if self._displacement else offsets
+
+    def packed_offsets(self) -> Packed:
+        return self._reach.packed_offsets(self._displacement)
 
     def words(self) -> Array:
         return self.buffer.words(raw_dtype(self.size))

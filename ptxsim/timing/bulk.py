@@ -16,6 +16,7 @@ from ptxsim.functional.lanes import of_first_lane, to_flags
 from ptxsim.functional.operands import raw_dtype
 from ptxsim.functional.ops import Op
 from ptxsim.functional.phases import ClusterBarrier, PhaseTest, PhaseUpdate
+from ptxsim.functional.reach import packed_offsets
 from ptxsim.functional.spaces import Access
 from ptxsim.functional.transfers import Span, Transfer
 from ptxsim.ptx.types import Array
@@ -155,7 +156,9 @@ class _Lines:
         self.sectors: list[int] = sectors.tolist()
         self._op, self._region = op, memory.region(span.buffer)
         self._lanes = packed(np.full(len(lines), 1 << lane))
-        self._placement = place(footprints, self._lanes, lines[:, None] << LINE_BITS, LINE_BYTES)
+        self._placement = place(
+            footprints, self._lanes, packed_offsets(lines[:, None] << LINE_BITS), LINE_BYTES
+        )
 
     def reading(self) -> TileRead:
         return TileRead(self._op, self._lanes, self._region, self._placement, self.sectors)

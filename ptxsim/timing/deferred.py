@@ -13,6 +13,7 @@ from ptxsim.functional.memory_ops import AsyncCopy, Atomic, Load, Probe, Store, 
 from ptxsim.functional.operands import raw_dtype
 from ptxsim.functional.ops import Op
 from ptxsim.functional.port import Arrivals, Port
+from ptxsim.functional.reach import packed_offsets
 from ptxsim.functional.spaces import Access
 from ptxsim.ptx.types import Array
 from ptxsim.settings import Settings
@@ -78,7 +79,7 @@ class DeferringPort(Port):
 
     def _place(self, batch: Batch, access: Access) -> tuple[vec[i64], Placement]:
         lanes = self._lanes(batch, access.active)
-        return lanes, place(self._footprints, lanes, access.offsets, access.size)
+        return lanes, place(self._footprints, lanes, access.packed_offsets(), access.size)
 
     def load(self, batch: Batch, op: Load, access: Access) -> Array | None:
         if access.space == "shared":
@@ -129,7 +130,7 @@ class DeferringPort(Port):
         in_frame = access.offsets % stride
         offsets = (batch.slots[:, None] * stride + in_frame - in_frame % word) * WARP_SIZE + LANE * word
         lanes = self._lanes(batch, access.active)
-        placement = place(self._footprints, lanes, offsets, access.size)
+        placement = place(self._footprints, lanes, packed_offsets(offsets), access.size)
         self._add(op, LocalAccess(op, lanes, self._memory.local, placement, self._routes["load"], writes))
 
     def copy(self, batch: Batch, op: AsyncCopy, source: Access | None, destination: Access) -> None:

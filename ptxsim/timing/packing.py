@@ -8,6 +8,7 @@ from mypy_extensions import i64
 
 from ptxsim.functional.lanes import WARP_SIZE, to_flags
 from ptxsim.functional.operands import raw_dtype
+from ptxsim.functional.reach import Packed
 from ptxsim.ptx.types import Array
 from ptxsim.timing.core.footprints import Footprints, Placement
 from ptxsim.timing.core.steps import Inbox
@@ -25,11 +26,8 @@ def unpacked(numbers: vec[i64]) -> Array:
     return np.frombuffer(cast(Any, numbers), _I64)  # NumPy's types do not know of its buffer
 
 
-def place(footprints: Footprints, lanes: vec[i64], offsets: Array, size: int) -> Placement:
-    width = offsets.shape[-1] * offsets.itemsize
-    row_step = width if offsets.ndim == 2 and len(offsets) > 1 else 0
-    lane_step = offsets.itemsize if offsets.shape[-1] > 1 else 0
-    return footprints.place(lanes, size, offsets.tobytes(), row_step, lane_step)
+def place(footprints: Footprints, lanes: vec[i64], offsets: Packed, size: int) -> Placement:
+    return footprints.place(lanes, size, offsets[0], offsets[1], offsets[2])
 
 
 def delivery(inbox: Inbox, size: int) -> tuple[vec[i64], Array]:
