@@ -2,7 +2,7 @@
 
 A lane spins if the registers that steer its loop are the same turn after turn. If all lanes spin or
 are blocked, and memory does not change, the launch is hung. To cost little, this watches only for
-an eighth of the time, in windows that grow with the run.
+an eighth of the time, in windows that grow with the run, and leaves a window early if no turn repeats.
 """
 
 from collections.abc import Hashable
@@ -56,14 +56,20 @@ class SpinWatch(Observer):
 
     def _open_window(self, start: int) -> None:
         self._start, self._end = start, start + start // 8
+        self._first_look = start + start // 64
         self._turns: dict[tuple[Wave, _Loop], _Turns] = {}
         self._have_run: dict[Wave, Array] = {}
 
     def on_block(self, engine: Engine, batch: Batch, block: Block) -> None:
         self._batches += 1
+        if self._batches < self._start:
+            return
         if self._batches >= self._end:
             self._judge(engine)
-        elif self._batches >= self._start:
+        elif self._batches == self._first_look and not any(t.alike.any() for t in self._turns.values()):
+            self._memory = None
+            self._open_window(2 * self._batches)
+        else:
             self._watch(batch, block)
 
     def _watch(self, batch: Batch, block: Block) -> None:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ptxsim.functional.engine import Observer
     from ptxsim.functional.locator import Located
     from ptxsim.functional.port import Port
+    from ptxsim.functional.reach import Window
     from ptxsim.functional.registers import RegisterFile
     from ptxsim.functional.wave import Wave
 
@@ -45,6 +46,7 @@ class Batch:
         self.is_lone: bool = self.size == 1 and rows.ARE_USED
         self.lone_lanes: i64 = lanes.item() if self.is_lone else 0
         self.located: dict[int, Located] = {}  # by address register
+        self.windows: dict[int, Window] = {}  # of the buffers, by region
         self._values: dict[int, Array | Row] = {}  # by register, each in the form in which it was last used
         self._registers: RegisterFile = wave.registers
         self._selection = None if self.size == wave.size else slots

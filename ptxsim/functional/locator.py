@@ -193,10 +193,11 @@ class Locator:
 
 
 def _buffer_window(batch: Batch, region: int) -> Window | None:
-    buffer = batch.wave.launch.memory.find(region)
-    if buffer is None:
-        return None
-    return Window("const" if buffer.is_constant else "global", buffer, buffer.base, buffer.size)
+    window = batch.windows.get(region)
+    if window is None and (buffer := batch.wave.launch.memory.find(region)):
+        space = "const" if buffer.is_constant else "global"
+        window = batch.windows[region] = Window(space, buffer, buffer.base, buffer.size)
+    return window
 
 
 def _space_window(batch: Batch, space: str, first_address: int) -> Window:

@@ -201,7 +201,9 @@ class RowReach(Reach):
         return self._row.to_array(0, size.bit_length() - 1)
 
     def read(self, size: int, displacement: int) -> Array:
-        return _gather(self.window.buffer, size, self._row.to_array(displacement, size.bit_length() - 1), 0)
+        indices = self._row.to_array(displacement, size.bit_length() - 1)
+        words: Array = self.window.buffer.words(raw_dtype(size))[indices]
+        return words
 
 
 def _gather(buffer: Buffer, size: int, indices: Array, displacement: int) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ptxsim.functional.lanes import WARP_SIZE, spread
 from ptxsim.functional.operands import raw_dtype
-from ptxsim.functional.reach import Packed, Reach
+from ptxsim.functional.reach import Reach
 from ptxsim.ptx.types import Array
 
 
@@ -20,30 +20,27 @@ class Access:
         self.is_remote = window.is_remote  # some lanes reach the shared memory of another block
         self.active = active
         self.size = size
-        self._reach = reach
-        self._displacement = displacement
+        self.reach = reach
+        self.displacement = displacement
 
     def in_lanes(self, active: Array | None) -> Access:
-        return Access(self._reach, active, self.size, self._displacement)
+        return Access(self.reach, active, self.size, self.displacement)
 
     def byte(self, number: int) -> Access:
-        return Access(self._reach, self.active, 1, self._displacement + number)
+        return Access(self.reach, self.active, 1, self.displacement + number)
 
     @property
     def offsets(self) -> Array:
         """In bytes; in bounds even in lanes that are not active."""
-        offsets = self._reach.offsets()
-        return offsets + self._displacement if self._displacement else offsets
-
-    def packed_offsets(self) -> Packed:
-        return self._reach.packed_offsets(self._displacement)
+        offsets = self.reach.offsets()
+        return offsets + self.displacement if self.displacement else offsets
 
     def words(self) -> Array:
         return self.buffer.words(raw_dtype(self.size))
 
     def indices(self) -> Array:
-        indices = self._reach.indices(self.size)
-        return indices + self._displacement // self.size if self._displacement else indices
+        indices = self.reach.indices(self.size)
+        return indices + self.displacement // self.size if self.displacement else indices
 
     def of_active_lanes(self, value: Array, warps: int) -> Array:
         """A flat list of the active lanes' values, warp by warp."""
@@ -59,9 +56,9 @@ class Access:
         return full
 
     def read(self) -> Array:
-        return self._reach.read(self.size, self._displacement)
+        return self.reach.read(self.size, self.displacement)
 
     def write(self, words: Array, warps: int) -> None:
         """`words` has one for each active lane."""
-        if self.active is not None or not self._reach.write_every_lane(self.size, self._displacement, words):
+        if self.active is not None or not self.reach.write_every_lane(self.size, self.displacement, words):
             self.words()[self.of_active_lanes(self.indices(), warps)] = words

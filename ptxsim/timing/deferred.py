@@ -13,7 +13,7 @@ from ptxsim.functional.memory_ops import AsyncCopy, Atomic, Load, Probe, Store, 
 from ptxsim.functional.operands import raw_dtype
 from ptxsim.functional.ops import Op
 from ptxsim.functional.port import Arrivals, Port
-from ptxsim.functional.reach import packed_offsets
+from ptxsim.functional.reach import Reach, packed_offsets
 from ptxsim.functional.spaces import Access
 from ptxsim.ptx.types import Array
 from ptxsim.settings import Settings
@@ -29,7 +29,7 @@ from ptxsim.timing.core.effects import (
     SharedUpdate,
     Sleep,
 )
-from ptxsim.timing.core.footprints import Footprints, Placement
+from ptxsim.timing.core.footprints import BANK_BYTES, Footprints, Placement
 from ptxsim.timing.core.lines import LINE_BITS
 from ptxsim.timing.core.policies import routes
 from ptxsim.timing.core.requests import (
@@ -64,11 +64,13 @@ class DeferringPort(Port):
         self.tensor_unit = TimedTensorUnit(settings, self._add)
         self._step_of: dict[Op, int] = {}
         self._batch_lanes = vec[i64]()
+        self._shared_placements: dict[tuple[Reach, int, int], Placement] = {}  # of this segment
         self.effects: list[list[Effect]] = []
 
     def begin(self, stretch: Stretch, lanes: vec[i64]) -> None:
         self._step_of = stretch.step_of
         self._batch_lanes = lanes
+        self._shared_placements.clear()
         self.effects = [[] for _ in range(stretch.step_count)]
 
     def _add(self, op: Op, effect: Effect) -> None:
@@ -79,11 +81,13 @@ class DeferringPort(Port):
 
     def _place(self, batch: Batch, access: Access) -> tuple[vec[i64], Placement]:
         lanes = self._lanes(batch, access.active)
-        return lanes, place(self._footprints, lanes, access.packed_offsets(), access.size)
+        return lanes, place(
+            self._footprints, lanes, access.reach.packed_offsets(access.displacement), access.size
+        )
 
     def load(self, batch: Batch, op: Load, access: Access) -> Array | None:
         if access.space == "shared":
-            self._add(op, SharedLoad(*self._place(batch, access), batch.wave.shared_bytes))
+            self._add(op, self._shared_load(batch, access))
             return None
         if access.space == "global":
             lanes, placement = self._place(batch, access)
@@ -94,6 +98,18 @@ class DeferringPort(Port):
         elif op in self._step_of:
             self._add(op, ConstantLoad(*self._place(batch, access), access.buffer.base))
         return access.read()
+
+    def _shared_load(self, batch: Batch, access: Access) -> SharedLoad:
+        """Loads at whole words from one address conflict alike in the banks, so they share a placement."""
+        lanes, memory = self._lanes(batch, access.active), batch.wave.shared_bytes
+        shift = access.displacement if access.displacement % BANK_BYTES == 0 else 0
+        key = access.reach, access.size, access.displacement - shift
+        placement = self._shared_placements.get(key) if access.active is batch.active else None
+        if placement is None:
+            placement = place(self._footprints, lanes, access.reach.packed_offsets(key[2]), access.size)
+            if access.active is batch.active:
+                self._shared_placements[key] = placement
+        return SharedLoad(lanes, placement, shift, memory)
 
     def store(self, batch: Batch, op: Store, access: Access, words: Array) -> None:
         if access.space == "local":

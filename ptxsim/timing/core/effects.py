@@ -60,13 +60,14 @@ def _use_banks(sm: SM, flight: Flight, footprint: Footprint, wavefronts: i64, no
 
 @final
 class SharedLoad(Effect):
-    def __init__(self, lanes: vec[i64], placement: Placement, memory: bytearray) -> None:
+    def __init__(self, lanes: vec[i64], placement: Placement, shift: i64, memory: bytearray) -> None:
         super().__init__(lanes)
         self._placement = placement
+        self._shift = shift  # from the placement to the bytes that it reads
         self._memory = memory
 
     def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
-        footprint, base = self._placement.footprints[row], self._placement.bases[row]
+        footprint, base = self._placement.footprints[row], self._placement.bases[row] + self._shift
         if flight.step.slots:
             sm.counters.shared_load_wavefronts += footprint.shared_wavefronts()
             sm.counters.shared_load_conflicts += _use_banks(

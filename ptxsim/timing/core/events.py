@@ -1,6 +1,5 @@
 """Simulated time. Cycles in which nothing happens cost nothing."""
 
-from collections.abc import Iterator
 from heapq import heappop, heappush
 from random import Random
 from typing import Final, final
@@ -10,7 +9,7 @@ from mypy_extensions import i64, mypyc_attr
 
 NEVER: Final = 1 << 56
 FRACTION_BITS: Final = 10
-_RECENT_DAYS: Final = 512
+_NEAR_CYCLES: Final = 2048
 
 
 @mypyc_attr(acyclic=True)
@@ -20,34 +19,28 @@ class Event:
 
 
 @final
-class _Day:
-    def __init__(self, cycle: i64) -> None:
-        self.cycle = cycle
-        self.events = vec[Event]()
-
-
-@final
 class Calendar:
     """Events of one cycle fire in the order in which they were added."""
 
     def __init__(self, start: i64) -> None:
         self.now = start
-        self._days: dict[int, _Day] = {}
-        self._cycles: list[int] = []
-        self._recent = vec[_Day]([_Day(-1)] * _RECENT_DAYS)  # saves most lookups
+        self._near = vec[vec[Event]]([vec[Event]()] * _NEAR_CYCLES)  # a ring
+        self._far: dict[int, list[Event]] = {}
+        self._cycles: list[int] = []  # a heap of those that have events
 
     def add(self, cycle: i64, event: Event) -> None:
-        day = self._recent[cycle & _RECENT_DAYS - 1]
-        if day.cycle != cycle:
-            day = self._recent[cycle & _RECENT_DAYS - 1] = self._day(cycle)
-        day.events = append(day.events, event)
-
-    def _day(self, cycle: int) -> _Day:
-        day = self._days.get(cycle)
-        if day is None:
-            day = self._days[cycle] = _Day(cycle)
+        if cycle - self.now >= _NEAR_CYCLES:
+            self._add_far(cycle, event)
+            return
+        day = cycle & _NEAR_CYCLES - 1
+        if not len(self._near[day]):
             heappush(self._cycles, cycle)
-        return day
+        self._near[day] = append(self._near[day], event)
+
+    def _add_far(self, cycle: int, event: Event) -> None:
+        if cycle not in self._far:
+            heappush(self._cycles, cycle)
+        self._far.setdefault(cycle, []).append(event)
 
     def run(self, last_cycle: i64) -> bool:
         """Fire events until none is left, and say whether that was by `last_cycle`."""
@@ -57,22 +50,23 @@ class Calendar:
                 self.now = last_cycle
                 return False
             self.now = now
-            day = self._days[now]
-            fired: i64 = 0
-            while fired < len(day.events):
-                day.events[fired].fire(now)
+            if self._far and now in self._far:
+                for event in self._far.pop(now):
+                    event.fire(now)
+            day, fired = self.now & _NEAR_CYCLES - 1, i64(0)
+            while fired < len(self._near[day]):
+                self._near[day][fired].fire(now)
                 fired += 1
-            day.events = vec[Event]()
-            del self._days[now]
+            self._near[day] = vec[Event]()
         return True
 
-    def pending(self) -> Iterator[Event]:
-        for day in self._days.values():
-            yield from list(day.events)
+    def pending(self) -> list[Event]:
+        near = [event for day in self._near for event in day]
+        return near + [event for events in self._far.values() for event in events]
 
     def clear(self) -> None:
-        for day in self._days.values():
-            day.events = vec[Event]()
+        self._near = vec[vec[Event]]()
+        self._far.clear()
 
 
 def ticks(cycles: float) -> i64:

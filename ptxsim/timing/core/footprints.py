@@ -15,7 +15,7 @@ from ptxsim.timing.core.lines import ALL_LANES, LANES, LINE_BITS, LINE_BYTES, SE
 
 ABSENT: Final = -1
 _BANKS: Final = 32
-_BANK_BYTES: Final = 4
+BANK_BYTES: Final = 4
 _REMEMBERED: Final = 1024
 _SECTORS_AT: Final = LANES  # of a part's bits, above those of its lanes
 
@@ -61,7 +61,7 @@ class Footprint:
 
     def fewest_wavefronts(self) -> i64:
         """What a whole warp would take with no bank conflict."""
-        return max(self.size // _BANK_BYTES, 1)
+        return max(self.size // BANK_BYTES, 1)
 
     def rounds(self) -> i64:
         """The wavefronts of an atomic, whose lanes cannot share a word."""
@@ -144,7 +144,7 @@ def _coalesce(offsets: vec[i64]) -> vec[i64]:
 
 
 def _without_repeats(offsets: vec[i64], size: i64) -> vec[i64]:
-    group = _BANKS * _BANK_BYTES // max(size, _BANK_BYTES)
+    group = _BANKS * BANK_BYTES // max(size, BANK_BYTES)
     if group == LANES:
         return offsets
     for lane in range(group, LANES):
@@ -158,7 +158,7 @@ def _wavefronts(offsets: vec[i64], size: i64, shares_words: bool) -> i64:
     word_bits: i64 = 2
     while size > 1 << word_bits:
         word_bits += 1
-    group = max(_BANKS * _BANK_BYTES >> word_bits, 1)  # lanes, and banks of that width
+    group = max(_BANKS * BANK_BYTES >> word_bits, 1)  # lanes, and banks of that width
     latest = vec[i64]([ABSENT] * (2 * LANES))  # by bank, a lane; then by lane, the one before in its bank
     total: i64 = 0
     first: i64 = 0

@@ -215,10 +215,10 @@ class L1:
         self._lines[fill.line] = fill
 
     def _evict(self, newcomer: Fill) -> None:
-        while self._lines[self._ages[0]].is_used:
-            self._lines[self._ages[0]].is_used = False
-            self._ages.rotate(-1)
-        victim = self._lines.pop(self._ages.popleft())
+        while (victim := self._lines[(line := self._ages.popleft())]).is_used:
+            victim.is_used = False
+            self._ages.append(line)
+        del self._lines[line]
         if self._tap is not None:
             self._tap.see("eviction", OWN, victim.line, victim.cancel(), newcomer.request())
 
