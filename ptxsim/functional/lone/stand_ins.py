@@ -1,6 +1,6 @@
 """Stand-ins for arrays, which record the integer operations that NumPy is asked for.
 
-Anything else, and any look at their values, raises one of `REFUSALS`.
+Anything else, and any look at their values, raises an exception.
 """
 
 from __future__ import annotations
@@ -18,7 +18,6 @@ from ptxsim.functional.lone.rows import NUMBER, row_of
 from ptxsim.functional.operands import raw_dtype
 from ptxsim.ptx.types import Array, DType
 
-REFUSALS = (AttributeError, OverflowError, TypeError)
 _BOOL = np.dtype(bool)
 _INTEGER_KINDS = "biu"
 

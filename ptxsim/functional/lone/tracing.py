@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from ptxsim.functional.lone.replay import Read, Replay, Step
-from ptxsim.functional.lone.stand_ins import REFUSALS, StandIn, recorded, stand_in
+from ptxsim.functional.lone.stand_ins import StandIn, recorded, stand_in
 from ptxsim.functional.operands import Constant, Register, Source
 from ptxsim.functional.ops import Compute, Op
 
@@ -27,7 +27,7 @@ class _Recording:
         try:
             bits = op.target.as_held(op.function(*map(self._value_of, op.sources)))
             self.written[op.target.index] = stand_in(self.steps, bits, bits.dtype).view(op.target.held)
-        except REFUSALS:
+        except Exception:  # NumPy has many ways to refuse an object that is no array
             return False
         return True
 
