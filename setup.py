@@ -16,6 +16,7 @@ INTERPRETER = """
 COMPILED = [
     *(f"ptxsim/functional/{name}.py" for name in INTERPRETER.split()),
     *(f"ptxsim/timing/{name}.py" for name in ("deferred", "packing", "supply")),
+    *sorted(map(str, Path("ptxsim/timing/compiler").glob("[!_]*.py"))),
     *sorted(map(str, Path("ptxsim/timing/core").glob("[!_]*.py"))),
 ]
 

@@ -2,12 +2,10 @@
 
 import itertools
 import re
-from contextlib import suppress
 
 from ptxsim.functional.forms import DECLARATIONS
-from ptxsim.functional.selection import select
 from ptxsim.hardware.tracing import traced
-from ptxsim.ptx.syntax import Address, BadStatement, Pair, Symbol
+from ptxsim.ptx.syntax import Address, Pair, Symbol
 from ptxsim.ptx.types import B64
 
 REGISTERS = ".reg .pred pred_<2>;" + "".join(f".reg .b{n} b{n}_<2>;" for n in (8, 16, 32, 64, 128))
@@ -52,9 +50,7 @@ def statement(name, declaration, form):
     """None if no simple operands will do, as for a branch."""
     for operands in _attempts(declaration):
         if site := traced(name, declaration, form, operands):
-            with suppress(BadStatement):
-                select(site.origin.instruction, "h100", 90)
-                return f"{name} {', '.join(_written(site, operand) for operand in operands)};"
+            return f"{name} {', '.join(_written(site, operand) for operand in operands)};"
     return None
 
 

@@ -8,6 +8,7 @@ from ptxsim.functional.frame import Frame
 from ptxsim.functional.image import Image
 from ptxsim.functional.memory import DeviceMemory
 from ptxsim.functional.operands import Quadword, Register
+from ptxsim.functional.selection import select
 from ptxsim.functional.site import Site
 from ptxsim.ptx.parse import parse
 from ptxsim.ptx.symbols import Names
@@ -37,8 +38,11 @@ class Tracing(Site):
 
 def traced(name: str, declaration: Declaration, form: Form, operands: list[Operand]) -> Tracing | None:
     """None if the form does not take such operands."""
-    site = Tracing(Instruction(1, None, None, name, operands), declaration, form)
+    instruction = Instruction(1, None, None, name, operands)
+    site = Tracing(instruction, declaration, form)
+    machine = site.program.machine
     try:
+        select(instruction, machine.name, machine.architecture)
         declaration.lower(site, *operands)
     except BadStatement:
         return None
