@@ -34,7 +34,7 @@ def merge_shared_loads(items: list[Emitted]) -> None:
 
 
 def _merge(loads: dict[int, Emitted], size: int, base_alignment: int) -> None:
-    for width in (width for width in _VECTOR_BYTES if size < width <= base_alignment):
+    for width in [width for width in _VECTOR_BYTES if size < width <= base_alignment]:
         for start in [offset for offset in loads if offset % width == 0]:
             offsets = range(start, start + width, size)
             if all(offset in loads for offset in offsets):
