@@ -5,11 +5,11 @@ The rules that it follows are in docs/memory-model.md.
 
 from __future__ import annotations
 
-from collections import deque
 from typing import TYPE_CHECKING, Final, final
 
 from mypy_extensions import i64
 
+from ptxsim.timing.core.directory import Directory
 from ptxsim.timing.core.events import FRACTION_BITS, ticks
 from ptxsim.timing.core.fills import Fill
 from ptxsim.timing.core.flights import Flight
@@ -41,15 +41,14 @@ _LINES_AT_ONCE: Final = 2  # so an access that straddles two costs no more
 
 @final
 class L1:
-    """Fully associative. The victim is the oldest line that has not been used since it was last spared."""
+    """Fully associative."""
 
     def __init__(self, gpu: GPU, sm: i64, data_stage: Link) -> None:
         settings = gpu.settings
         self._gpu = gpu
         self._counters = gpu.counters
         self._capacity: i64 = gpu.l1_lines
-        self._lines: dict[int, Fill] = {}  # the latest fill of each
-        self._ages: deque[int] = deque()  # the lines, with the next to be considered for eviction first
+        self._lines = Directory()
         self.latency: i64 = settings["l1.latency"]
         self._data_stage = data_stage
         self._tag_ticks = ticks(1 / settings["l1.tags_per_cycle"])
@@ -70,8 +69,8 @@ class L1:
 
     def invalidate(self) -> None:
         """Fills in flight still serve the loads that wait for them, and no others."""
-        self._lines.clear()
-        self._ages.clear()
+        if self._lines.count:
+            self._lines = Directory()
         if self.group is not None:
             self.group.invalidate()
 
@@ -81,7 +80,7 @@ class L1:
         if tap is None:
             self.invalidate()
             return
-        lost = [(OWN, line, self._lines[line].cancel()) for line in tap.lines if line in self._lines]
+        lost = [(OWN, line, fill.cancel()) for line in tap.lines if (fill := self._lines.get(line))]
         if group is not None:
             lost += [(GROUP, line, group.claimed(line)) for line in tap.lines]
         self.invalidate()
@@ -205,22 +204,11 @@ class L1:
         fill.held = fill.sectors
         if latest is not None:
             fill.is_used, fill.earlier = latest.is_used, latest.still_held()
-        else:
-            if len(self._lines) >= self._capacity:
-                self._evict(fill)
-            if fill.effect.policy.streams:
-                self._ages.appendleft(fill.line)
-            else:
-                self._ages.append(fill.line)
-        self._lines[fill.line] = fill
-
-    def _evict(self, newcomer: Fill) -> None:
-        while (victim := self._lines[(line := self._ages.popleft())]).is_used:
-            victim.is_used = False
-            self._ages.append(line)
-        del self._lines[line]
-        if self._tap is not None:
-            self._tap.see("eviction", OWN, victim.line, victim.cancel(), newcomer.request())
+        elif self._lines.count >= self._capacity:
+            victim = self._lines.evict()
+            if self._tap is not None:
+                self._tap.see("eviction", OWN, victim.line, victim.cancel(), fill.request())
+        self._lines.put(fill, fill.effect.policy.streams)
 
     def _drop(self, latest: Fill, sectors: i64, effect: GlobalEffect, flight: Flight, row: i64) -> None:
         dropped = sectors & latest.claimed()
