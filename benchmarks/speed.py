@@ -30,7 +30,7 @@ def measure(name: str, mode: str, scale: int, check: bool) -> Cost:
     report = work.launch(ptxsim.Device(work.gpu, mode, check))
     seconds = time.process_time() - start
     peak_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    if report.findings or not np.allclose(work.output, work.expected, 0, work.tolerance):
+    if report.findings or not np.allclose(work.buffers[-1], work.expected, 0, work.tolerance):
         raise click.ClickException(f"{name} is wrong in {mode} mode")
     return Cost(seconds, report.warp_instructions, peak_kib / 1024)
 

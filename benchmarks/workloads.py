@@ -13,7 +13,7 @@ KERNELS = Path(__file__).parent / "kernels"
 
 class Workload(NamedTuple):
     launch: Callable[[ptxsim.Device], ptxsim.Report]  # loads the kernel too
-    output: Any
+    buffers: list[Any]  # the last is the output
     expected: Any
     tolerance: float = 0
     gpu: str = "v100"
@@ -22,12 +22,10 @@ class Workload(NamedTuple):
 def _of_ptx(
     name: str, grid: tuple[int, ...], block: tuple[int, ...], args: tuple[Any, ...], expected: Any
 ) -> Workload:
-    """The last argument is the output."""
-
     def launch(device: ptxsim.Device) -> ptxsim.Report:
         return device.load(KERNELS / f"{name}.ptx").get_function(name)(grid, block, args)
 
-    return Workload(launch, args[-1], expected)
+    return Workload(launch, [arg for arg in args if isinstance(arg, np.ndarray)], expected)
 
 
 def _of_triton(
@@ -40,12 +38,17 @@ def _of_triton(
     def launch(device: ptxsim.Device) -> ptxsim.Report:
         return ptxsim.triton.launch(getattr(triton_kernels, name), grid, *arrays, *sizes, device=device)
 
-    return Workload(launch, arrays[-1], expected, 0.01, "a100")
+    return Workload(launch, list(arrays), expected, 0.01, "a100")
 
 
 def _integers(low: int, high: int, shape: Any, dtype: Any) -> Any:
     """Small whole numbers keep float arithmetic exact, in any order."""
     return np.random.default_rng([high, *np.atleast_1d(shape)]).integers(low, high, shape).astype(dtype)
+
+
+def _product(a: Any, b: Any) -> Any:
+    """Not by BLAS, whose threads would go on spinning while a launch is timed."""
+    return np.einsum("...ik,...kj->...ij", a.astype(np.float32), b.astype(np.float32))
 
 
 def saxpy(scale: int) -> Workload:
@@ -56,9 +59,8 @@ def saxpy(scale: int) -> Workload:
 
 def sgemm(scale: int) -> Workload:
     a, b = _integers(-4, 5, (256 * scale, 128), np.float32), _integers(-4, 5, (128, 256), np.float32)
-    return _of_ptx(
-        "sgemm", (16, 16 * scale), (16, 16), (256, 128, a, b, np.zeros((len(a), 256), np.float32)), a @ b
-    )
+    args = 256, 128, a, b, np.zeros((len(a), 256), np.float32)
+    return _of_ptx("sgemm", (16, 16 * scale), (16, 16), args, _product(a, b))
 
 
 def reduce(scale: int) -> Workload:
@@ -111,15 +113,15 @@ def chase(scale: int) -> Workload:
 
 def matmul(scale: int) -> Workload:
     a, b = _integers(-4, 5, (1024 * scale, 256), np.float16), _integers(-4, 5, (256, 512), np.float16)
-    arrays, product = (a, b, np.zeros((len(a), 512), np.float32)), a.astype(np.float32) @ b.astype(np.float32)
-    return _of_triton("matmul", (len(a) // 64, 512 // 64), arrays, (512, 256, 64, 32), product)
+    arrays = a, b, np.zeros((len(a), 512), np.float32)
+    return _of_triton("matmul", (len(a) // 64, 512 // 64), arrays, (512, 256, 64, 32), _product(a, b))
 
 
 def attention(scale: int) -> Workload:
     shape = heads, length, width = 16 * scale, 256, 64
     q, k, v = (np.random.default_rng(seed).uniform(-1, 1, shape).astype(np.float16) for seed in range(3))
-    powers = np.exp2(q.astype(np.float32) @ k.astype(np.float32).transpose(0, 2, 1))
-    expected = powers / powers.sum(axis=2, keepdims=True) @ v.astype(np.float32)
+    powers = np.exp2(_product(q, k.transpose(0, 2, 1)))
+    expected = _product(powers / powers.sum(axis=2, keepdims=True), v)
     arrays = q, k, v, np.zeros(shape, np.float32)
     return _of_triton("attention", (length // 64, heads), arrays, (length, width, 64), expected)
 
