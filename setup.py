@@ -10,8 +10,8 @@ from setuptools.command.build_py import build_py
 
 # What runs for each instruction of each batch, and the machine that runs for each instruction of each warp
 INTERPRETER = """
-    barriers batch control lanes locator lone/replay lone/rows memory_ops operands ops parcels plans port
-    reach registers spaces
+    barriers batch control lanes locator lone/replay lone/rows mbarrier_word memory_ops operands ops
+    parcels plans port reach registers spaces
 """
 COMPILED = [
     *(f"ptxsim/functional/{name}.py" for name in INTERPRETER.split()),

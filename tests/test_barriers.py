@@ -94,6 +94,30 @@ def test_warps_at_different_barriers_are_a_hang_that_names_both(mode):
     assert "bar.sync 2" in finding.message
 
 
+@pytest.mark.parametrize(
+    ("barrier", "complaint"),
+    [
+        ("selp.u32 %r0, 1, 2, %p0; bar.sync %r0;", "names barrier 2, and another lane .* barrier 1"),
+        ("@%p0 barrier.sync 1;\n@!%p0 barrier.sync 2;", "names barrier 2, and another lane .* barrier 1"),
+        (
+            "selp.u32 %r0, 64, 32, %p0; bar.arrive 1, %r0;",
+            "gives a barrier a count of 32 threads, and another",
+        ),
+    ],
+)
+def test_lanes_of_a_warp_that_disagree_on_a_barrier_trap(mode, barrier, complaint):
+    with pytest.raises(ptxsim.LaunchError, match=f"thread 40 of block 0 {complaint}"):
+        launch(f"setp.lt.u32 %p0, %t, 40;\n{barrier}", block=64, mode=mode)
+
+
+def test_lanes_that_have_exited_need_not_agree_on_a_barrier(mode):
+    out = np.zeros(64, np.uint32)
+    body = f"""{OWN} setp.lt.u32 %p0, %t, 40; selp.u32 %r0, 1, 2, %p0; @!%p0 exit;
+        bar.red.popc.u32 %r1, %r0, %p0; st.global.u32 [%rd0], %r1;"""
+    launch(body, {"out": out}, block=64, mode=mode)
+    assert out.tolist() == [40] * 40 + [0] * 24
+
+
 @pytest.mark.parametrize("barrier", ["bar.sync 16;", "bar.sync 0, 33;"])
 def test_impossible_barriers_trap(mode, barrier):
     with pytest.raises(ptxsim.LaunchError, match="16 barriers"):

@@ -158,6 +158,18 @@ SPARSE_N8 = f"{named(8, 'f32.f16.f16', sparse=True)} {vector('%f', 4)}"
             "trap",
             "thread 64 .* other matrix descriptors",
         ),
+        (
+            f"setp.eq.u32 %p0, %t, 70; selp.u64 %rd0, 8, 0, %p0; {F16_N8}, 0, %rd0, 0, 1, 1, 0, 0;",
+            128,
+            "trap",
+            "thread 70 .* descriptor 0x8, and another lane of its warp gives the descriptor 0x0",
+        ),
+        (
+            f"setp.eq.u32 %p0, %t, 70; {F16_N8}, 0, 0, %p0, 1, 1, 0, 0;",
+            128,
+            "trap",
+            "thread 70 .* scale-d as 1",
+        ),
         (f"{SPARSE_N8}, 0, {3 << 62}, %r0, 0, 0, 1, 1, 0, 0;", 128, "trap", "less than a row of B"),
     ],
 )

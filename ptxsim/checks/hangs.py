@@ -3,9 +3,9 @@
 from ptxsim.checks.cache_terms import first_lane
 from ptxsim.checks.places import Place
 from ptxsim.checks.stale import StaleReads
-from ptxsim.functional.barriers import MBARRIER_BYTES, fields_of
 from ptxsim.functional.engine import AT_BARRIER, Engine, Position
 from ptxsim.functional.lanes import WARP_SIZE
+from ptxsim.functional.mbarrier_word import MBARRIER_BYTES, fields_of
 from ptxsim.functional.ops import Op
 from ptxsim.functional.phases import ClusterBarrier, PhaseTest
 from ptxsim.results import Finding

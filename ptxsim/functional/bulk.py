@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ptxsim.functional.barriers import advanced, bytes_expected
+from ptxsim.functional.mbarrier_word import advanced, bytes_expected
 from ptxsim.ptx.types import U64, Array
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ import numpy as np
 
 from ptxsim.errors import Error
 from ptxsim.functional.atomics import AtomicRule
-from ptxsim.functional.barriers import MBARRIER_BYTES
 from ptxsim.functional.batch import Batch
 from ptxsim.functional.lanes import LANE, spread, to_flags
 from ptxsim.functional.locator import Locator
+from ptxsim.functional.mbarrier_word import MBARRIER_BYTES
 from ptxsim.functional.memory_ops import MemoryOp
 from ptxsim.functional.operands import Constant, Source, raw_dtype
 from ptxsim.functional.ops import Op, Origin

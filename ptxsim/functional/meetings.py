@@ -17,11 +17,22 @@ from ptxsim.functional.batch import Batch, Move
 from ptxsim.functional.control import Terminator
 from ptxsim.functional.lanes import ALL_LANES, WARP_SIZE, any_of, of_first_lane, spread, to_flags, to_masks
 from ptxsim.functional.operands import Constant, Sink, Source, Target
-from ptxsim.functional.ops import Origin
+from ptxsim.functional.ops import Op, Origin
 from ptxsim.functional.port import Arrivals
 from ptxsim.ptx.types import B32, Array
 
 WHOLE_WARP = Constant(ALL_LANES, B32)
+
+
+def agreed(op: Op, batch: Batch, operand: Array, lanes: Array, phrase: str) -> Array:
+    """For each warp, an operand that it has only one of. Nothing says what happens if its lanes differ."""
+    first = of_first_lane(operand, lanes)
+    if operand.shape[-1] > 1 and any_of(others := to_flags(lanes) & (operand != first[:, None])):
+        row, lane = divmod(int(others.argmax()), WARP_SIZE)
+        own, other = map(phrase.format, (spread(operand, batch.size).item(row, lane), first.item(row)))
+        problem = f"{own}, and another lane of its warp {other}; they must agree"
+        raise batch.wave.fault_in("trap", op, batch, others, problem)
+    return first
 
 
 class Meeting(Terminator):
@@ -95,7 +106,8 @@ class BlockBarrier(Meeting):
 
     def conclude(self, batch: Batch, rows: Array, group: Array, operands: list[Array]) -> None:
         lanes = group[:, 0]
-        names, threads = (of_first_lane(operand, lanes) for operand in operands[:2])
+        names = agreed(self, batch, operands[0], lanes, "names barrier {}")
+        threads = agreed(self, batch, operands[1], lanes, "gives a barrier a count of {} threads")
         wrong = ((names >= BARRIER_COUNT) | (threads & WARP_SIZE - 1 != 0)) & (lanes != 0)
         if any_of(wrong):
             row = int(wrong.argmax())

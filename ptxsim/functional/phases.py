@@ -3,9 +3,9 @@
 import numpy as np
 
 from ptxsim.functional.atomics import AtomicRule
-from ptxsim.functional.barriers import COUNT, MBARRIER_BYTES, advanced
 from ptxsim.functional.batch import Batch
 from ptxsim.functional.lanes import any_of, of_first_lane, spread
+from ptxsim.functional.mbarrier_word import COUNT, MBARRIER_BYTES, advanced
 from ptxsim.functional.meetings import Meeting
 from ptxsim.functional.memory_ops import Atomic, Load, Store, Wait
 from ptxsim.functional.operands import Source, Target

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from ptxsim.functional.barriers import bytes_expected
 from ptxsim.functional.batch import Batch
 from ptxsim.functional.bulk import CopyUnit
 from ptxsim.functional.bulk_ops import BulkGroup
 from ptxsim.functional.lanes import of_first_lane, to_flags
+from ptxsim.functional.mbarrier_word import bytes_expected
 from ptxsim.functional.operands import raw_dtype
 from ptxsim.functional.ops import Op
 from ptxsim.functional.phases import ClusterBarrier, PhaseTest, PhaseUpdate
@@ -35,20 +34,23 @@ from ptxsim.timing.core.cluster import ClusterPhases, Crossing, MeetCluster
 from ptxsim.timing.core.effects import Effect
 from ptxsim.timing.core.footprints import Footprints
 from ptxsim.timing.core.lines import LINE_BITS, LINE_BYTES, SECTOR_BITS, SECTOR_BYTES, SECTORS
-from ptxsim.timing.core.phases import Mbarriers, Test, Update
+from ptxsim.timing.core.phases import Mbarriers, Targets, Test, Update
 from ptxsim.timing.core.tiles import LineUpdate, TileRead, TileWrite
 from ptxsim.timing.memory import LaunchMemory
 from ptxsim.timing.packing import packed, place
 
-if TYPE_CHECKING:
-    from ptxsim.timing.deferred import DeferringPort
-
 
 class TimedCopyUnit(CopyUnit):
-    def __init__(self, settings: Settings, memory: LaunchMemory, add: Callable[[Op, Effect], None]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        memory: LaunchMemory,
+        footprints: Footprints,
+        add: Callable[[Op | None, Effect], None],
+    ) -> None:
         self._add = add
         self._memory = memory
-        self._footprints = Footprints()
+        self._footprints = footprints
         self._engine_latency: int = settings["copy_engine.latency"]
         self._cluster_latency: int = settings["cluster.latency"]
         self._barriers: Mbarriers | None = None
@@ -60,6 +62,10 @@ class TimedCopyUnit(CopyUnit):
         if self._barriers is None:
             self._barriers = Mbarriers(batch.wave.shared.data.data)
         return self._barriers
+
+    def _targets(self, batch: Batch, flags: Array, offsets: Array, values: Array) -> Targets:
+        bounds = [0, *flags.sum(axis=1).cumsum().tolist()]
+        return Targets(self._mbarriers(batch), bounds, offsets.tolist(), values.tolist())
 
     def copy(self, batch: Batch, op: Op, masks: Array, plan: Callable[[int], list[Transfer]]) -> None:
         barriers = self._mbarriers(batch)
@@ -103,9 +109,9 @@ class TimedCopyUnit(CopyUnit):
 
     def update(self, batch: Batch, op: PhaseUpdate, access: Access, changes: Array) -> None:
         masks, offsets = batch.masks(access.active), access.of_active_lanes(access.offsets, batch.size)
-        lists = _by_row(to_flags(masks), offsets, changes)
+        targets = self._targets(batch, to_flags(masks), offsets, changes)
         delay = self._cluster_latency * access.is_remote
-        self._add(op, Update(packed(masks), self._mbarriers(batch), *lists, delay, op.follows_copies))
+        self._add(op, Update(packed(masks), targets, delay, op.follows_copies))
 
     def test(self, batch: Batch, op: PhaseTest, access: Access, parities: Array) -> None:
         masks = batch.masks(access.active)
@@ -114,11 +120,9 @@ class TimedCopyUnit(CopyUnit):
         keys = offsets + parities.astype(np.int64)
         if not (flags & (keys != of_first_lane(keys, masks)[:, None])).any():
             flags = to_flags(masks & -masks)  # one lane can speak for its warp
-        bounds, places, awaited = _by_row(flags, offsets[flags], parities[flags])
+        targets = self._targets(batch, flags, offsets[flags], parities[flags])
         whole = batch.wave.live[batch.slots].tolist()
-        self._latest_test = Test(
-            packed(masks), self._mbarriers(batch), bounds, places, awaited, whole, op.may_suspend
-        )
+        self._latest_test = Test(packed(masks), targets, whole, op.may_suspend)
         self._add(op, self._latest_test)
 
     def when_woken(self, tell: Callable[[int], None]) -> None:
@@ -127,8 +131,7 @@ class TimedCopyUnit(CopyUnit):
     def meet_cluster(self, batch: Batch, op: ClusterBarrier, rows: Array) -> None:
         """It happens at the segment's last step, which may be the exit of the lanes that were awaited."""
         lanes = packed(np.bincount(rows, minlength=batch.size))
-        effect = MeetCluster(op, lanes, op.waits, self._clusters, 2 * self._cluster_latency)
-        cast("DeferringPort", batch.wave.port).effects[-1].append(effect)
+        self._add(None, MeetCluster(op, lanes, op.waits, self._clusters, 2 * self._cluster_latency))
 
     def acquire(self, batch: Batch, op: Op, active: Array | None) -> None:
         self._add(op, Effect(packed(batch.masks(active))))
@@ -137,11 +140,6 @@ class TimedCopyUnit(CopyUnit):
         masks = batch.masks(access.active)
         sectors = -(-np.bitwise_count(masks).astype(np.int64) * access.size // SECTOR_BYTES)
         self._add(op, Crossing(packed(masks), sectors.tolist(), self._cluster_latency))
-
-
-def _by_row(flags: Array, offsets: Array, values: Array) -> tuple[list[int], list[int], list[int]]:
-    """The bounds, offsets and values of a PhaseEffect in which the flagged lanes take part."""
-    return [0, *flags.sum(axis=1).cumsum().tolist()], offsets.tolist(), values.tolist()
 
 
 class _Lines:

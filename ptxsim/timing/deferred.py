@@ -60,7 +60,7 @@ class DeferringPort(Port):
         self._settings = settings
         self._memory = memory
         self._footprints = Footprints()
-        self.copy_unit = TimedCopyUnit(settings, memory, self._add)
+        self.copy_unit = TimedCopyUnit(settings, memory, self._footprints, self._add)
         self.tensor_unit = TimedTensorUnit(settings, self._add)
         self._step_of: dict[Op, int] = {}
         self._batch_lanes = vec[i64]()
@@ -73,8 +73,9 @@ class DeferringPort(Port):
         self._shared_placements.clear()
         self.effects = [[] for _ in range(stretch.step_count)]
 
-    def _add(self, op: Op, effect: Effect) -> None:
-        self.effects[self._step_of[op]].append(effect)
+    def _add(self, op: Op | None, effect: Effect) -> None:
+        """With no op, it happens at the segment's last step."""
+        self.effects[-1 if op is None else self._step_of[op]].append(effect)
 
     def _lanes(self, batch: Batch, active: Array | None) -> vec[i64]:
         return self._batch_lanes if active is batch.active else packed(batch.masks(active))
@@ -164,7 +165,7 @@ class DeferringPort(Port):
         return self._memory.peek(buffer, offset, super().peek(buffer, offset, size))
 
     def when_issued(self, op: Op | None, lanes: Array, tell: Callable[[int], None], first: int = 0) -> None:
-        self.effects[self._step_of[op] if op else -1].append(Notice(packed(lanes), tell, first))
+        self._add(op, Notice(packed(lanes), tell, first))
 
     def when_performed(
         self, op: Op, access: Access, lanes: Array, tell: Callable[[int, range | None], None]
@@ -190,7 +191,7 @@ class DeferringPort(Port):
         for column, values in zip(table, (1, arrivals.barriers, arrivals.warps_expected, votes), strict=True):
             column[arrivals.rows] = values
         lanes, names, expected, tallies = map(packed, table)
-        self.effects[-1].append(BarrierArrival(arrivals.op, lanes, names, expected, tallies, arrivals.waits))
+        self._add(None, BarrierArrival(arrivals.op, lanes, names, expected, tallies, arrivals.waits))
 
 
 def _is_integer_sum(op: Atomic, access: Access) -> bool:

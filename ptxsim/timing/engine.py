@@ -17,7 +17,7 @@ from ptxsim.ptx.types import Array
 from ptxsim.settings import Settings
 from ptxsim.timing.core.events import NEVER
 from ptxsim.timing.core.feeder import Feeder
-from ptxsim.timing.core.footprints import Footprints
+from ptxsim.timing.core.footprints import Footprint, Placement
 from ptxsim.timing.core.gpu import GPU
 from ptxsim.timing.core.lines import LINE_BITS, LINE_BYTES
 from ptxsim.timing.core.packets import Packet
@@ -119,7 +119,7 @@ class TimedEngine(Engine):
     def _lines_left_behind(self) -> list[tuple[GlobalLoad, int]]:
         """As many lines as a private cache holds, from the start of each buffer, shared out evenly."""
         most, spans = max(self.gpu.l1_lines, self.gpu.group_lines), []
-        nowhere = Footprints().place(vec[i64](), 1, b"", 0, 0)
+        nowhere = Placement(vec[Footprint](), vec[i64](), vec[i64]())
         for buffer in self.launch.memory.buffers:
             if not buffer.is_constant:
                 nobody = GlobalLoad(None, vec[i64](), self.memory.region(buffer), nowhere, POLICIES["keep"])

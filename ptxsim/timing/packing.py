@@ -48,6 +48,10 @@ def slots_and_lanes(labels: Array) -> tuple[Array, Array]:
 
 def _merged(labels: Array, flat: Array) -> tuple[vec[i64], Array]:
     """A warp's lanes may have been served in several lots."""
+    if len(labels) == 1:  # a lone warp, for which np.unique would cost more than all the rest
+        words = np.zeros((1, WARP_SIZE), flat.dtype)
+        words[to_flags(labels.astype(np.uint32))] = flat
+        return packed(labels), words
     slots, rows = np.unique(labels >> _SLOT_SHIFT, return_inverse=True)
     merged, raw = np.zeros_like(slots), np.zeros((len(slots), WARP_SIZE), flat.dtype)
     np.bitwise_or.at(merged, rows, labels)

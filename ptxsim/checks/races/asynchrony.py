@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from ptxsim.checks.races.order import Ledger, Node
 from ptxsim.checks.races.roles import BLOCK, CLUSTER
 from ptxsim.checks.races.synchronisation import Synchronisation, lanes_in
-from ptxsim.functional.barriers import PHASE_BIT, advanced
 from ptxsim.functional.lanes import ALL_LANES
 from ptxsim.functional.launch import Launch
+from ptxsim.functional.mbarrier_word import PHASE_BIT, advanced
 from ptxsim.functional.ops import Ordering
 from ptxsim.functional.tensor.warpgroup import WARPS
 

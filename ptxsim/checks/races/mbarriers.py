@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ptxsim.checks.races.asynchrony import Asynchrony
 from ptxsim.checks.races.roles import BLOCK
 from ptxsim.checks.races.synchronisation import Synchronisation, lanes_alike
-from ptxsim.functional.barriers import PHASE_BIT
+from ptxsim.functional.mbarrier_word import PHASE_BIT
 from ptxsim.functional.memory_ops import MemoryOp
 from ptxsim.functional.phases import PhaseUpdate
 from ptxsim.ptx.types import Array

@@ -15,8 +15,8 @@ from ptxsim.checks.races.roles import (
     Kind,
     Role,
 )
-from ptxsim.functional.barriers import MBARRIER_BYTES, bytes_expected
 from ptxsim.functional.bulk_ops import BulkCopy
+from ptxsim.functional.mbarrier_word import MBARRIER_BYTES, bytes_expected
 from ptxsim.functional.ops import Op
 from ptxsim.functional.tensor_maps import CHUNK
 from ptxsim.functional.transfers import Span, Transfer

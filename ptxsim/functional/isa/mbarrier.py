@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ptxsim.functional.barriers import COUNT, COUNT_BITS, FIELDS, PHASE_BIT, bytes_expected
 from ptxsim.functional.forms import Form, instruction, lowering
 from ptxsim.functional.isa.movement import SHARED
+from ptxsim.functional.mbarrier_word import COUNT, COUNT_BITS, FIELDS, PHASE_BIT, bytes_expected
 from ptxsim.functional.operands import Constant, Derived, Sink, Source
 from ptxsim.functional.ops import Compute, Op, Ordering
 from ptxsim.functional.phases import PhaseInit, PhaseTest, PhaseUpdate

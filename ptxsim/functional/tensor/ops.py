@@ -7,8 +7,8 @@ import numpy as np
 
 from ptxsim.functional.barriers import BARRIER_COUNT
 from ptxsim.functional.batch import Batch
-from ptxsim.functional.lanes import ALL_LANES, of_first_lane, to_flags
-from ptxsim.functional.meetings import Meeting
+from ptxsim.functional.lanes import ALL_LANES, to_flags
+from ptxsim.functional.meetings import Meeting, agreed
 from ptxsim.functional.memory_ops import Receiver
 from ptxsim.functional.operands import Constant, Register, Source, Sources
 from ptxsim.functional.ops import Op, Origin
@@ -55,12 +55,19 @@ class Multiply(_ByWarps):
         self._scale_d = scale_d
 
     def descriptors_of(self, batch: Batch, rows: Array) -> list[list[int]]:
-        each = [of_first_lane(source.read(batch), batch.lanes)[rows] for source in self._descriptors]
+        each = [
+            self._agreed(batch, rows, source, "gives the descriptor {:#x}") for source in self._descriptors
+        ]
         descriptors: list[list[int]] = np.array(each).T.tolist()
         return descriptors
 
     def adds(self, batch: Batch, rows: Array) -> Array:
-        return np.asarray(of_first_lane(self._scale_d.read(batch), batch.lanes)[rows])
+        return self._agreed(batch, rows, self._scale_d, "gives scale-d as {:d}")
+
+    def _agreed(self, batch: Batch, rows: Array, source: Source, phrase: str) -> Array:
+        lanes = np.zeros_like(batch.lanes)
+        lanes[rows] = batch.lanes[rows]
+        return agreed(self, batch, source.read(batch), lanes, phrase).take(rows)
 
     def act(self, batch: Batch, rows: Array, active: Array | None) -> None:
         wave = batch.wave

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Final
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from ptxsim.functional.barriers import MBARRIER_BYTES, PHASE_BIT, advanced
+from ptxsim.functional.mbarrier_word import MBARRIER_BYTES, PHASE_BIT, advanced
 from ptxsim.timing.core.copies import queue_of
 from ptxsim.timing.core.effects import Effect
 from ptxsim.timing.core.events import Calendar, Event
@@ -83,38 +83,25 @@ class Mbarriers(Event):
         return found
 
 
-class PhaseEffect(Effect):
-    """Row r has `offsets[i]` for bounds[r] <= i < bounds[r + 1], each with a value."""
+class Targets:
+    """The mbarriers of an effect. Row r has `offsets[i]` for i in `indices(r)`, each with a value."""
 
-    def __init__(
-        self,
-        lanes: vec[i64],
-        barriers: Mbarriers,
-        bounds: list[int],
-        offsets: list[int],
-        values: list[int],
-    ) -> None:
-        super().__init__(lanes)
+    def __init__(self, barriers: Mbarriers, bounds: list[int], offsets: list[int], values: list[int]) -> None:
         self.barriers = barriers
-        self.bounds = bounds
+        self._bounds = bounds
         self.offsets = offsets
         self.values = values
 
+    def indices(self, row: int) -> range:
+        return range(self._bounds[row], self._bounds[row + 1])
 
-class Update(PhaseEffect):
+
+class Update(Effect):
     """The values are changes."""
 
-    def __init__(
-        self,
-        lanes: vec[i64],
-        barriers: Mbarriers,
-        bounds: list[int],
-        offsets: list[int],
-        values: list[int],
-        delay: int,
-        follows_copies: bool,
-    ) -> None:
-        super().__init__(lanes, barriers, bounds, offsets, values)
+    def __init__(self, lanes: vec[i64], targets: Targets, delay: int, follows_copies: bool) -> None:
+        super().__init__(lanes)
+        self._targets = targets
         self._delay = delay
         self._follows_copies = follows_copies
 
@@ -127,9 +114,10 @@ class Update(PhaseEffect):
             flight.deliver(self.lanes[row], self.perform(row, now))
 
     def perform(self, row: int, now: int) -> bytes:
-        indices = range(self.bounds[row], self.bounds[row + 1])
+        targets, seen_at = self._targets, now + self._delay
+        update = targets.barriers.update
         return b"".join(
-            [self.barriers.update(self.offsets[i], self.values[i], now + self._delay) for i in indices]
+            [update(targets.offsets[i], targets.values[i], seen_at) for i in targets.indices(row)]
         )
 
 
@@ -142,38 +130,30 @@ class _LateUpdate(Event):
         self._update.perform(self._row, now)
 
 
-class Test(PhaseEffect):
+class Test(Effect):
     """The values are the parities that are awaited. `whole` has each row's lanes that have not exited."""
 
-    def __init__(
-        self,
-        lanes: vec[i64],
-        barriers: Mbarriers,
-        bounds: list[int],
-        offsets: list[int],
-        values: list[int],
-        whole: list[int],
-        may_suspend: bool,
-    ) -> None:
-        super().__init__(lanes, barriers, bounds, offsets, values)
+    def __init__(self, lanes: vec[i64], targets: Targets, whole: list[int], may_suspend: bool) -> None:
+        super().__init__(lanes)
+        self._targets = targets
         self._whole = whole
         self._may_suspend = may_suspend
         self.on_wake: Callable[[int], None] | None = None
 
     def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
-        first = self.bounds[row]
-        offset = self.offsets[first]
-        is_early = self.bounds[row + 1] == first + 1 and self.barriers.parity(offset) == self.values[first]
+        targets, indices = self._targets, self._targets.indices(row)
+        offset, awaited = targets.offsets[indices[0]], targets.values[indices[0]]
+        is_early = len(indices) == 1 and targets.barriers.parity(offset) == awaited
         if is_early and self._may_suspend:
             is_whole_warp = self.lanes[row] == self._whole[row]
-            self.barriers.put_to_sleep(Sleeper(self, flight, row, offset), is_whole_warp, sm.calendar)
+            targets.barriers.put_to_sleep(Sleeper(self, flight, row, offset), is_whole_warp, sm.calendar)
         else:
             flight.finishes_at(sm.data_stage.reserve(now, 1) + sm.shared_latency)
             self.read(flight, row)
 
     def read(self, flight: Flight, row: int) -> None:
-        indices = range(self.bounds[row], self.bounds[row + 1])
-        words = b"".join([self.barriers.word(self.offsets[i]) for i in indices])
+        targets, indices = self._targets, self._targets.indices(row)
+        words = b"".join([targets.barriers.word(targets.offsets[i]) for i in indices])
         lanes = int(self.lanes[row])
         flight.deliver(lanes, words * (lanes.bit_count() // len(indices)))  # one may speak for all
 
