@@ -4,7 +4,10 @@ import resource
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,11 +38,16 @@ def measure(name: str, mode: str, scale: int, check: bool) -> Cost:
     return Cost(seconds, report.warp_instructions, peak_kib / 1024)
 
 
-def cheapest(name: str, mode: str, scale: int, check: bool, repeats: int) -> Cost:
-    """In a process of its own, whose memory no other workload has raised."""
-    with ProcessPoolExecutor(1) as process:
-        costs = [process.submit(measure, name, mode, scale, check).result() for _ in range(repeats)]
-    return min(costs)._replace(peak_mib=costs[0].peak_mib)
+def cheapest(names: Sequence[str], mode: str, scale: int, check: bool, repeats: int) -> dict[str, Cost]:
+    """Each has a process of its own, for its peak. They take turns, so that all meet the quiet spells."""
+    costs: dict[str, list[Cost]] = {name: [] for name in names}
+    with ExitStack() as stack:
+        processes = {
+            name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for name in names
+        }
+        for name in [*names] * repeats:
+            costs[name].append(processes[name].submit(measure, name, mode, scale, check).result())
+    return {name: min(each)._replace(peak_mib=each[0].peak_mib) for name, each in costs.items()}
 
 
 def small_launch_seconds(mode: str) -> float:
@@ -63,11 +71,10 @@ def whole_process_seconds() -> float:
 @click.option("--mode", "modes", multiple=True, default=["functional", "timed"], help="Default: both.")
 @click.option("--scale", default=1, help="Multiply the work.")
 @click.option("--check", is_flag=True, help="Run with the checks on.")
-@click.option("--repeats", default=3, help="The fastest of this many runs counts.")
+@click.option("--repeats", default=5, help="The fastest of this many runs counts.")
 def main(names: tuple[str, ...], modes: tuple[str, ...], scale: int, check: bool, repeats: int) -> None:
     for mode in modes:
-        for name in names or WORKLOADS:
-            cost = cheapest(name, mode, scale, check, repeats)
+        for name, cost in cheapest(names or list(WORKLOADS), mode, scale, check, repeats).items():
             click.echo(
                 f"{mode:10} {name:10} {cost.seconds:8.3f} s {cost.peak_mib:6,.0f} MiB"
                 f" {cost.warp_instructions / cost.seconds:12,.0f} warp instructions/s"
