@@ -31,7 +31,7 @@ def hits(accesses, level, config):
         place = f"[%data+{128 * int(line)}]"
         body += f"{name}.u32 {place}, 1;" if name.startswith("st") else f"{name}.u32 %r0, {place};"
         body += "nanosleep.u32 1000;"
-    report = launch(body, {"data": np.zeros(256, np.uint32)}, gpu="rdna", config=config)
+    report = launch(body, {"data": np.zeros(4096, np.uint32)}, gpu="rdna", config=config)
     return report.metrics[f"{level}_lookup_hit.sum"]
 
 
@@ -54,6 +54,27 @@ def test_each_policy_in_a_cache_of_two_lines(level, key, policy, expected):
         config |= {"l1.load": "evict", "l1.streaming_load": "evict"}
     programs = ["ld.cs 0, ld 0", "ld 0, ld.cs 0, ld 0", "ld 0, ld.cs 1, ld 2, ld 0"]
     assert [hits(program, level, config) for program in programs] == expected
+
+
+@pytest.mark.parametrize("capacity", [3, 4, 5, 16, 37])
+def test_the_l1_evicts_the_oldest_line_that_was_not_used_again(capacity):
+    random = Random(capacity)
+    accesses = [(random.random() < 0.2, random.randrange(2 * capacity)) for _ in range(600)]
+    oldest_first, used, expected = [], set(), 0
+    for streams, line in accesses:
+        if line in oldest_first:
+            expected += 1
+            used = used - {line} if streams else used | {line}
+            continue
+        while len(oldest_first) == capacity:
+            oldest = oldest_first.pop(0)
+            if oldest in used:
+                used.remove(oldest)
+                oldest_first.append(oldest)
+        oldest_first.insert(0 if streams else capacity, line)
+
+    program = ", ".join(f"{'ld.cs' if streams else 'ld'} {line}" for streams, line in accesses)
+    assert hits(program, OWN, {"l1.streaming_load": "stream", "l1.size": 128 * capacity}) == expected
 
 
 @pytest.mark.parametrize(("access", "expected"), [("ld.cg", 0), ("ld.cs", 1), ("st", 0), ("st.cs", 1)])
