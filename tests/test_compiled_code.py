@@ -1,5 +1,6 @@
 """What the compiled modules take for granted."""
 
+import sys
 from types import GetSetDescriptorType
 
 import pytest
@@ -28,3 +29,23 @@ def test_no_uncompiled_op_hides_a_field_of_a_compiled_one():
         if name in vars(child) and not isinstance(vars(child)[name], GetSetDescriptorType)
     ]
     assert hidden == []
+
+
+def test_the_collector_tracks_every_compiled_class():
+    """mypyc frees deep structures by way of the collector's header, even for objects that have none."""
+    modules = [
+        module
+        for name, module in sys.modules.items()
+        if name.startswith("ptxsim.") and not (module.__file__ or ".py").endswith(".py")
+    ]
+    if not modules:
+        pytest.skip("nothing is compiled")
+    classes = [
+        each
+        for module in modules
+        for each in vars(module).values()
+        if isinstance(each, type) and each.__module__ == module.__name__
+    ]
+    has_gc = 1 << 14
+    assert len(classes) > 100
+    assert [each.__name__ for each in classes if not each.__flags__ & has_gc] == []

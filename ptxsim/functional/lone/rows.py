@@ -5,7 +5,7 @@ from typing import Final, final
 import numpy as np
 from librt.strings import BytesWriter, read_i64_le, read_u16_le, read_u32_le, write_i64_le
 from librt.vecs import append, vec
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import i64
 
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.ptx.types import Array
@@ -18,7 +18,6 @@ ARE_USED = not __file__.endswith(".py")
 
 
 @final
-@mypyc_attr(acyclic=True)
 class Row:
     """32 numbers, or one that all lanes share. Those of 64 bits are held as signed, whatever their type."""
 

@@ -5,14 +5,13 @@ from random import Random
 from typing import Final, final
 
 from librt.vecs import append, vec
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import i64
 
 NEVER: Final = 1 << 56
 FRACTION_BITS: Final = 10
 _NEAR_CYCLES: Final = 2048
 
 
-@mypyc_attr(acyclic=True)
 class Event:
     def fire(self, now: int) -> None:
         raise NotImplementedError

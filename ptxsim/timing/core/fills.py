@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast, final
 
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import i64
 
 from ptxsim.timing.core.events import NEVER, Event
 from ptxsim.timing.core.flights import Flight
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 
 @final
-@mypyc_attr(acyclic=True)
 class _Waiter:
     def __init__(self, effect: GlobalLoad, flight: Flight, row: i64, sectors: i64) -> None:
         self.effect = effect
@@ -30,7 +29,6 @@ class _Waiter:
         self.sectors = sectors
 
 
-@mypyc_attr(acyclic=True)
 class Fill(Packet):
     def __init__(
         self, port: Port, effect: GlobalLoad, flight: Flight | None, row: i64, line: i64, sectors: i64

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import final
 
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import i64
 
 from ptxsim.timing.core.events import Event
 from ptxsim.timing.core.stalls import LONG_SCOREBOARD
@@ -13,7 +13,6 @@ from ptxsim.timing.core.warp import Warp
 
 
 @final
-@mypyc_attr(acyclic=True)
 class Flight:
     """Its value is served when a cache reads it. It finishes when that value is back at the SM.
 

@@ -9,7 +9,7 @@ from typing import Final, final
 
 from librt.strings import BytesWriter, read_i16_le, read_i32_le, read_i64_le, write_i16_le, write_i32_le
 from librt.vecs import append, vec
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import i64
 
 from ptxsim.timing.core.lines import ALL_LANES, LANES, LINE_BITS, LINE_BYTES, SECTOR_BITS, SECTORS
 
@@ -21,7 +21,6 @@ _SECTORS_AT: Final = LANES  # of a part's bits, above those of its lanes
 
 
 @final
-@mypyc_attr(acyclic=True)
 class Footprint:
     """Where each lane of a warp accesses `size` bytes, counted from the start of a line."""
 

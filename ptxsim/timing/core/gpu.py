@@ -95,7 +95,7 @@ class GPU:
                 group.preload(nobody.region, line)
 
     def close(self) -> None:
-        """Let go of packets, flights and records, which the cycle collector cannot see through."""
+        """Free the packets, flights and records now, which is quicker than leaving them to the collector."""
         self.calendar.clear()
         self.feeder.close()
         for sm in self.sms:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, final
 
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import i64
 
 from ptxsim.timing.core.events import Event
 from ptxsim.timing.core.flights import Flight
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from ptxsim.timing.core.interconnect import Port
 
 
-@mypyc_attr(acyclic=True)
 class Packet(Event):
     """It fires once, when it reaches L2, which then also tells when its reply will be back."""
 
@@ -54,7 +53,6 @@ class Packet(Event):
 
 
 @final
-@mypyc_attr(acyclic=True)
 class SpillPacket(Packet):
     """A store to local memory, which carries no value."""
 
@@ -63,7 +61,6 @@ class SpillPacket(Packet):
         port.complete_write(self, port.l2.write(page, self.line, self.sectors, port.side, False, now), 0, now)
 
 
-@mypyc_attr(acyclic=True)
 class WritePacket(Packet):
     def __init__(
         self, port: Port, effect: GlobalWrite, flight: Flight, row: i64, line: i64, part: i64
@@ -91,7 +88,6 @@ class WritePacket(Packet):
 
 
 @final
-@mypyc_attr(acyclic=True)
 class StorePacket(WritePacket):
     def event(self) -> str:
         return "store"
@@ -112,7 +108,6 @@ class StorePacket(WritePacket):
 
 
 @final
-@mypyc_attr(acyclic=True)
 class AtomicPacket(WritePacket):
     """It keeps its slice of L2 for `duration` ticks."""
 

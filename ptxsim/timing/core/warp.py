@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Final, final
 
 from librt.vecs import append, vec
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import i64
 
 from ptxsim.functional.barriers import BlockBarriers
 from ptxsim.timing.core.events import NEVER
@@ -25,7 +25,6 @@ REASON_BITS: Final = 2  # a scoreboard entry is a cycle, above the reason for wa
 
 
 @final
-@mypyc_attr(acyclic=True)
 class Record:
     """A segment that has been computed. `effects` has, for each step, those of the whole batch."""
 
