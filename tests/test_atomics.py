@@ -86,6 +86,30 @@ def test_float_add_flushes_subnormals_in_global_memory_only(mode):
     assert x.tolist() == [0, 3]
 
 
+@pytest.mark.parametrize("space", ["global", "shared"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("seed", range(4))
+def test_timed_float_sums_equal_untimed_ones_among_unusual_numbers(space, dtype, seed):
+    """Each warp has two cells of its own, so the order is that of the lanes. The seed also sets the scale."""
+    random, limits, size = np.random.default_rng(seed), np.finfo(dtype), np.dtype(dtype).itemsize
+    unusual = [0, limits.smallest_subnormal, 2.0**-126, 1.5 * 2.0**-126, 2.0**127, limits.max, np.inf, np.nan]
+    terms = random.uniform(0, 1, 1024).astype(dtype) * dtype(2.0) ** dtype([0, -124, 126, 0][seed])
+    chosen = random.random(1024) < [0.1, 0.1, 0.02, 0][seed]
+    terms[chosen] = random.choice(np.array(unusual, dtype), chosen.sum())
+    terms *= random.choice([-1, 1], 1024)
+    type_ = f"f{8 * size}"
+    body = f""".reg .{type_} v; .shared .align 8 .b8 s[512];
+        shr.u32 %r0, %t, 4; mov.u64 %rd0, {"%cells" if space == "global" else "s"}; mad.wide.u32 %rd0, %r0, {size}, %rd0;
+        mov.{type_} v, 0.0; st.{space}.{type_} [%rd0], v; bar.sync 0;
+        mad.wide.u32 %rd1, %t, {size}, %terms; ld.global.{type_} v, [%rd1];
+        atom.{space}.add.{type_} v, [%rd0], v; st.global.{type_} [%rd1], v;"""
+    found = {mode: terms.copy() for mode in ("functional", "timed")}
+    for mode, own in found.items():
+        launch(body, {"cells": np.zeros(64, dtype), "terms": own}, block=1024, mode=mode)
+    assert found["timed"].tobytes() == found["functional"].tobytes()
+    assert len(np.unique(found["timed"])) > 300
+
+
 def test_vector_packed_and_quadword_atomics(mode):
     floats, halves, quad = np.ones(4, np.float32), np.ones(2, np.float16), np.array([1, 2, 0, 0], np.uint64)
     body = """.reg .b128 expected, new, old;

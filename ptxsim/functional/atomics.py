@@ -27,6 +27,7 @@ class AtomicRule:
     update: Callable[..., Array]
     guess: Callable[..., Array] = _unchanged
     ufunc: np.ufunc | None = None
+    is_sum: bool = False
 
     def apply(
         self, memory: Array, indices: Array, operands: Sequence[Array], is_wanted: bool

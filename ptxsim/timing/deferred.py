@@ -40,7 +40,7 @@ from ptxsim.timing.core.requests import (
     GlobalStore,
     LocalAccess,
 )
-from ptxsim.timing.core.updates import Add, Delegated, Update, Write
+from ptxsim.timing.core.updates import Add, Delegated, FloatAdd, Update, Write
 from ptxsim.timing.memory import LaunchMemory
 from ptxsim.timing.packing import packed, place, unpacked
 from ptxsim.timing.segments import Stretch
@@ -196,7 +196,7 @@ class DeferringPort(Port):
 
 def _is_integer_sum(op: Atomic, access: Access) -> bool:
     rule = op.rules[access.space]
-    return rule.ufunc is np.add and rule.dtype.kind in "iu"
+    return rule.is_sum and rule.dtype.kind in "iu"
 
 
 def _update_of(op: Atomic, access: Access, placement: Placement, operands: list[Array]) -> Update:
@@ -210,4 +210,7 @@ def _update_of(op: Atomic, access: Access, placement: Placement, operands: list[
         found = rule.apply(np.frombuffer(memory, word), indices, [o[chosen] for o in operands], op.is_wanted)
         return b"" if found is None else found.tobytes()
 
-    return Delegated(placement, apply)
+    exact = Delegated(placement, apply)
+    if rule.is_sum and rule.dtype in (np.float32, np.float64) and rule.dtype.itemsize == access.size:
+        return FloatAdd(exact, np.ascontiguousarray(operands[0]).view(rule.dtype).data, op.is_wanted)
+    return exact

@@ -100,12 +100,12 @@ def rule_for(form: Form, space: str) -> AtomicRule:
             return AtomicRule(
                 dtype, lambda old, b: np.where((old == 0) | (old > b), b, old - 1), _counting(-1)
             )
-    ufunc = UFUNCS[form.op]
+    ufunc, is_sum = UFUNCS[form.op], form.op == "add"
     if not form.type.is_float:
-        return AtomicRule(dtype, ufunc, _running(ufunc), ufunc)
+        return AtomicRule(dtype, ufunc, _running(ufunc), ufunc, is_sum)
     arithmetic = Form(form.op, {"type": form.type.element, "ftz": form.type is F32 and space == "global"})
-    operation = floating.add if form.op == "add" else floating.extreme
-    return AtomicRule(dtype, partial(operation, arithmetic), _running(ufunc))
+    operation = floating.add if is_sum else floating.extreme
+    return AtomicRule(dtype, partial(operation, arithmetic), _running(ufunc), None, is_sum)
 
 
 @_declare_forms

@@ -17,7 +17,7 @@ from ptxsim.functional.rounding import (
     round_to,
     sum_to_odd,
 )
-from ptxsim.ptx.types import F32, F64, Array
+from ptxsim.ptx.types import F16, F32, F64, Array
 
 ROUNDINGS = "rn rz rm rp"
 HALVES = "f16 f16x2"
@@ -78,9 +78,10 @@ def _exact_fma(form: Form, a: Array, b: Array, c: Array) -> Array:
     mode = form.rnd or "rn"
     if form.type is F64:
         return doubles.fma(a, b, c, mode)
-    return round_to(
-        form.type.element, sum_to_odd(_wide(a) * _wide(b), _wide(c), mode), mode, ftz=bool(form.ftz)
-    )
+    product, element = _wide(a) * _wide(b), form.type.element
+    # A sum for f16 that f64 cannot hold either overflows or is next to c, so it is far from any tie.
+    total = product + _wide(c) if element is F16 else sum_to_odd(product, _wide(c), mode)
+    return round_to(element, total, mode, ftz=bool(form.ftz))
 
 
 def _single_fma(form: Form, a: Array, b: Array, c: Array) -> Array:

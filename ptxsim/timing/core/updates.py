@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import final
+from typing import Any, Final, final
 
-from librt.strings import BytesWriter, read_u32_le
+from librt.strings import BytesWriter, read_u32_le, write_f32_le, write_f64_le
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from ptxsim.timing.core.footprints import ABSENT, Placement
+
+_LEAST_SINGLE: Final = 2.0**-126
+_MOST_SINGLE: Final = 2.0**127
 
 
 class Update:
@@ -72,6 +75,46 @@ class Add(Update):
                 source += 4
             lanes >>= 1
         return found.getvalue()
+
+
+@final
+class FloatAdd(Update):
+    """Of f32 or f64, as `terms` are. From the first unusual number on, the lanes are left to `exact`.
+
+    A sum of two f32 that is rounded to f64 first comes out the same.
+    """
+
+    def __init__(self, exact: Update, terms: memoryview, is_wanted: bool) -> None:
+        super().__init__(exact.placement)
+        self._exact = exact
+        self._terms: Any = terms  # its items are floats
+        self._is_wanted = is_wanted
+
+    def perform(self, row: i64, lanes: i64, memory: bytearray, shift: i64) -> bytes:
+        footprint, number = self.placement.footprints[row], self.placement.firsts[row]
+        is_single = footprint.size == 4
+        cells: Any = memoryview(memory).cast("f") if is_single else memoryview(memory).cast("d")
+        found, lane = BytesWriter(), i64(0)
+        for offset in footprint.offsets:
+            if lanes >> lane & 1:
+                place = (offset + shift) // footprint.size
+                old: float = cells[place]
+                term: float = self._terms[number]
+                if not (_is_usual(old) and _is_usual(term) and _is_usual(old + term)):
+                    return found.getvalue() + self._exact.perform(row, lanes >> lane << lane, memory, shift)
+                cells[place] = old + term
+                if self._is_wanted and is_single:
+                    write_f32_le(found, old)
+                elif self._is_wanted:
+                    write_f64_le(found, old)
+            if offset != ABSENT:
+                number += 1
+            lane += 1
+        return found.getvalue()
+
+
+def _is_usual(value: float) -> bool:
+    return value == 0 or _LEAST_SINGLE <= abs(value) <= _MOST_SINGLE
 
 
 @final
