@@ -19,13 +19,20 @@ COMPILED = [
     *sorted(map(str, Path("ptxsim/timing/compiler").glob("[!_]*.py"))),
     *sorted(map(str, Path("ptxsim/timing/core").glob("[!_]*.py"))),
 ]
+# To mypyc everything else is Any, so what is installed beside it cannot change or break the build.
+ONLY_THESE_TYPES = [
+    "--config-file=",
+    "--follow-imports=skip",
+    "--no-site-packages",
+    "--ignore-missing-imports",
+]
 
 # An editable install runs the source as it is, and so does a machine with no C compiler.
 extensions = []
 if "bdist_wheel" in sys.argv:
     # The core waits for memory, so -O2 gains only 4%, and takes half as long again to install.
     extensions = mypycify(
-        ["--config-file=", "--follow-imports=skip", *COMPILED],
+        [*ONLY_THESE_TYPES, *COMPILED],
         group_name="ptxsim.timing.core",
         opt_level="1",
         debug_level="0",
