@@ -25,7 +25,7 @@ class Origin:
 
 
 @mypyc_attr(native_class=False)
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)  # with slots, Python 3.14 trips over compiled properties
 class Ordering:
     """What a memory operation or fence means, apart from the route that it takes."""
 
