@@ -6,7 +6,9 @@ from runpy import run_path
 
 from mypyc.build import mypycify
 from setuptools import find_namespace_packages, setup
+from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
+from setuptools.errors import CCompilerError, ExecError, PlatformError
 
 # What runs for each instruction of each batch, and the machine that runs for each instruction of each warp
 INTERPRETER = """
@@ -38,8 +40,20 @@ if "bdist_wheel" in sys.argv:
         debug_level="0",
     )
 for extension in extensions:
-    extension.optional = True
-    extension.extra_compile_args = [*extension.extra_compile_args, "-fwrapv"]  # for lone/replay.py
+    # lone/replay.py lets integers wrap, and a newer compiler's warnings are no reason to give up.
+    extension.extra_compile_args = [*extension.extra_compile_args, "-fwrapv", "-Wno-error"]
+
+
+class CompileAllOrNothing(build_ext):
+    """The modules are stubs that load one library, so none may be installed without the others."""
+
+    def run(self) -> None:
+        try:
+            super().run()
+        except (CCompilerError, ExecError, PlatformError) as error:
+            self.warn(f"installing uncompiled, which is much slower: {error}")
+            for output in self.get_outputs():
+                Path(output).unlink(missing_ok=True)
 
 
 class BuildWithTables(build_py):
@@ -51,4 +65,8 @@ class BuildWithTables(build_py):
 
 # The grammars lie outside ptxsim/, and pyproject.toml cannot both search for packages and name one.
 packages = [*find_namespace_packages(include=["ptxsim", "ptxsim.*"]), "ptxsim.grammars"]
-setup(packages=packages, ext_modules=extensions, cmdclass={"build_py": BuildWithTables})
+setup(
+    packages=packages,
+    ext_modules=extensions,
+    cmdclass={"build_ext": CompileAllOrNothing, "build_py": BuildWithTables},
+)
