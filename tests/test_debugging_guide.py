@@ -16,7 +16,7 @@ TRANSCRIPT = re.compile(r"(?<=```console\n)\$ (.*)\n((?:(?!```).*\n)*)")
 
 
 def output_of(command):
-    script = f'ptxsim() {{ "$0" -m ptxsim "$@"; }}; {command}'
+    script = f'ptxsim() {{ "$0" -P -m ptxsim "$@"; }}; {command}'
     shell = ["sh", "-c", script, sys.executable]
     return subprocess.run(shell, cwd=ROOT, check=True, capture_output=True, text=True).stdout
 

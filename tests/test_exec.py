@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 
 ROOT = Path(__file__).parents[1]
 PROGRAMS = ROOT / "tests" / "programs"
-COMMAND = [sys.executable, "-m", "ptxsim", "exec"]
+COMMAND = [sys.executable, "-P", "-m", "ptxsim", "exec"]
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -31,7 +31,7 @@ def folder(tmp_path_factory):
 
 
 def execute(*arguments):
-    command = [sys.executable, "-m", "ptxsim", "exec", *arguments]
+    command = [sys.executable, "-P", "-m", "ptxsim", "exec", *arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=600)
 
 

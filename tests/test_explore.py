@@ -131,7 +131,7 @@ def test_bad_input(launch_of, mistake):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs process groups")
 def test_ctrl_c_ends_every_process_quietly(launch_of):
-    line = f"-m ptxsim explore {launch_of(LAST_WRITER)} --runs 10000000 --jobs 2"
+    line = f"-P -m ptxsim explore {launch_of(LAST_WRITER)} --runs 10000000 --jobs 2"
     command = [sys.executable, *shlex.split(line)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
         progress = process.stderr.readline()

@@ -83,7 +83,7 @@ def ptxsim(line):
 
 
 def started(line):
-    command = [sys.executable, "-m", "ptxsim", *shlex.split(line)]
+    command = [sys.executable, "-P", "-m", "ptxsim", *shlex.split(line)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 

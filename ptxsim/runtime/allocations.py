@@ -1,5 +1,6 @@
 """The memory that a program has allocated, some of which it shares with the device."""
 
+import ctypes
 import mmap
 import os
 from collections import Counter, deque
@@ -15,6 +16,7 @@ from ptxsim.runtime.channel import Channel
 from ptxsim.runtime.status import CudaError, Status
 
 _HOST_ADDRESS_END = 1 << 47
+_CLOSE_ON_EXEC = 1
 
 
 class Kind(IntEnum):
@@ -65,7 +67,7 @@ class Allocations:
     def share(self, channel: Channel, name: str, size: int, dtype: DType = BYTE) -> Buffer:
         self._memory.check_room(name, size)
         try:
-            with open(os.memfd_create("ptxsim"), "r+b") as file:
+            with open(_file_in_memory(), "r+b") as file:
                 file.truncate(size)
                 data = np.frombuffer(mmap.mmap(file.fileno(), size), BYTE)
                 self._make_way(channel, size, file.fileno())
@@ -124,6 +126,14 @@ class Allocations:
 
     def _vacancy(self) -> Buffer:
         return self._memory.allocate("freed memory", 0)
+
+
+def _file_in_memory() -> int:
+    """Conda's Python has no os.memfd_create."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"ptxsim", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def _written_in_place(buffer: Buffer) -> Buffer:
