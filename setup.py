@@ -15,9 +15,10 @@ INTERPRETER = """
     barriers batch control lanes locator lone/replay lone/rows mbarrier_word memory_ops operands ops
     parcels plans port reach registers spaces
 """
+TIMING = "bulk deferred packing scoreboard supply warpgroup"
 COMPILED = [
     *(f"ptxsim/functional/{name}.py" for name in INTERPRETER.split()),
-    *(f"ptxsim/timing/{name}.py" for name in ("deferred", "packing", "supply")),
+    *(f"ptxsim/timing/{name}.py" for name in TIMING.split()),
     *sorted(map(str, Path("ptxsim/timing/compiler").glob("[!_]*.py"))),
     *sorted(map(str, Path("ptxsim/timing/core").glob("[!_]*.py"))),
 ]

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
+from mypy_extensions import mypyc_attr
 
 from ptxsim.functional.batch import Batch
 from ptxsim.functional.bulk import CopyUnit
@@ -40,6 +41,7 @@ from ptxsim.timing.memory import LaunchMemory
 from ptxsim.timing.packing import packed, place
 
 
+@mypyc_attr(native_class=False)
 class TimedCopyUnit(CopyUnit):
     def __init__(
         self,

@@ -46,13 +46,6 @@ from ptxsim.timing.packing import packed, place, unpacked
 from ptxsim.timing.segments import Stretch
 from ptxsim.timing.warpgroup import TimedTensorUnit
 
-_WAITS: dict[str, Callable[[vec[i64], list[int]], Effect]] = {
-    "fence": lambda lanes, _: Effect(lanes),
-    "sleep": Sleep,
-    "commit": lambda lanes, _: Commit(lanes),
-    "copies": WaitForCopies,
-}
-
 
 class DeferringPort(Port):
     def __init__(self, settings: Settings, memory: LaunchMemory) -> None:
@@ -182,7 +175,7 @@ class DeferringPort(Port):
 
     def wait(self, batch: Batch, op: Wait, active: Array | None) -> None:
         amounts = of_first_lane(op.amount.read(batch), batch.masks(active)).tolist() if op.amount else []
-        self._add(op, _WAITS[op.reason](self._lanes(batch, active), amounts))
+        self._add(op, _wait_for(op.reason, self._lanes(batch, active), amounts))
 
     def arrive(self, batch: Batch, arrivals: Arrivals) -> None:
         """It happens at the segment's last step, which may be the exit of the lanes that were awaited."""
@@ -192,6 +185,14 @@ class DeferringPort(Port):
             column[arrivals.rows] = values
         lanes, names, expected, tallies = map(packed, table)
         self._add(None, BarrierArrival(arrivals.op, lanes, names, expected, tallies, arrivals.waits))
+
+
+def _wait_for(reason: str, lanes: vec[i64], amounts: list[int]) -> Effect:
+    if reason == "sleep":
+        return Sleep(lanes, amounts)
+    if reason == "copies":
+        return WaitForCopies(lanes, amounts)
+    return Commit(lanes) if reason == "commit" else Effect(lanes)
 
 
 def _is_integer_sum(op: Atomic, access: Access) -> bool:
@@ -204,7 +205,7 @@ def _update_of(op: Atomic, access: Access, placement: Placement, operands: list[
     if access.size == 4 and _is_integer_sum(op, access):
         return Add(placement, operands[0].tobytes(), op.is_wanted)
 
-    def apply(memory: bytearray, places: vec[i64], numbers: vec[i64]) -> bytes:
+    def apply(memory: bytearray, places: object, numbers: object) -> bytes:
         chosen = unpacked(numbers)
         indices = unpacked(places) // word.itemsize
         found = rule.apply(np.frombuffer(memory, word), indices, [o[chosen] for o in operands], op.is_wanted)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable
 from itertools import islice, zip_longest
 from typing import Any, NamedTuple, cast
 
-import numpy as np
 from librt.vecs import vec
 from mypy_extensions import i64
 
@@ -29,7 +28,7 @@ from ptxsim.timing.core.trail import Trail
 from ptxsim.timing.deferred import DeferringPort
 from ptxsim.timing.memory import LaunchMemory, WarmL2
 from ptxsim.timing.metrics import metrics_of
-from ptxsim.timing.packing import packed, unpacked
+from ptxsim.timing.packing import unpacked
 from ptxsim.timing.profile import line_costs, timeline
 from ptxsim.timing.segments import Schedule
 from ptxsim.timing.supply import Supply
@@ -88,9 +87,8 @@ class TimedEngine(Engine):
             self._supply.start,
             self._supply.compute,
         )
-        sizes = self._l1_lines(), schedule.scoreboard_size
-        tally = packed(np.zeros(len(schedule.steps) * COLUMNS, np.int64))
-        self.gpu = GPU(settings, variation.seed, feeder, self.memory.contents, *sizes, tally, on_stale_hit)
+        sizes = self._l1_lines(), schedule.scoreboard_size, len(schedule.steps)
+        self.gpu = GPU(settings, variation.seed, feeder, self.memory.contents, *sizes, on_stale_hit)
 
     def _l1_lines(self) -> int:
         """L1 gets what is left by the smallest split that holds the blocks' shared memory."""

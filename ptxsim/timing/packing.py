@@ -1,6 +1,6 @@
 """Hands a batch's arrays to the core, and the core's results back to the registers."""
 
-from typing import Any, Final, cast
+from typing import Any, Final
 
 import numpy as np
 from librt.vecs import vec
@@ -21,9 +21,9 @@ def packed(numbers: Array) -> vec[i64]:
     return vec[i64](numbers.astype(_I64, copy=False))
 
 
-def unpacked(numbers: vec[i64]) -> Array:
-    """A view that cannot be written."""
-    return np.frombuffer(cast(Any, numbers), _I64)  # NumPy's types do not know of its buffer
+def unpacked(numbers: Any) -> Array:
+    """A view of a vec[i64], which cannot be written."""
+    return np.frombuffer(numbers, _I64)
 
 
 def place(footprints: Footprints, lanes: vec[i64], offsets: Packed, size: int) -> Placement:

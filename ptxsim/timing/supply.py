@@ -16,7 +16,7 @@ from ptxsim.functional.memory_ops import Receiver
 from ptxsim.functional.plans import Plan
 from ptxsim.functional.wave import Wave
 from ptxsim.timing.core.feeder import Outcome, lanes_in
-from ptxsim.timing.core.steps import Inbox
+from ptxsim.timing.core.steps import Inbox, Segment
 from ptxsim.timing.core.trail import Trail
 from ptxsim.timing.deferred import DeferringPort
 from ptxsim.timing.packing import delivery, packed, slots_and_lanes, unpacked
@@ -48,8 +48,8 @@ class Supply:
         self._close()
         self._wave.start(np.array(berths), first_block)
 
-    def compute(self, number: int, waiting: vec[i64]) -> Outcome:
-        stretch, port = self._schedule.stretches[number], self._port
+    def compute(self, segment: Segment) -> Outcome:
+        stretch, port, waiting = self._schedule.stretches[segment.number], self._port, segment.waiting
         labels = waiting if len(waiting) == 1 else packed(np.sort(unpacked(waiting)))
         batch = self._batch_of(labels)
         for op, inbox in stretch.deliveries:

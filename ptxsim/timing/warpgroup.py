@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 from librt.vecs import vec
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from ptxsim.functional.batch import Batch
 from ptxsim.functional.ops import Op
@@ -25,6 +25,7 @@ _WAVEFRONT_BYTES = 128
 _LEAST_CYCLES = 13  # fitted to the published throughput at N = 8 and 16, with A in registers
 
 
+@mypyc_attr(native_class=False)
 class TimedTensorUnit(TensorUnit):
     runs_at_once = False
 

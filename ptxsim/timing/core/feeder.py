@@ -51,7 +51,7 @@ class Feeder:
         cluster_size: int,
         berths: int,
         start: Callable[[list[int], int], None],  # puts consecutive blocks in berths
-        compute: Callable[[int, vec[i64]], Outcome],  # takes a segment's number and its `waiting`
+        compute: Callable[[Segment], Outcome],  # for the warps in its `waiting`
     ) -> None:
         self._entries = vec[Segment](entries)
         self._first_rank = first_rank
@@ -107,9 +107,9 @@ class Feeder:
         segment = starving.upcoming
         if segment is None or not starving.is_listed:
             return False
-        waiting, segment.waiting = segment.waiting, vec[i64]()
         compute = self._compute
-        outcome = compute(segment.number, waiting)
+        outcome = compute(segment)
+        segment.waiting = vec[i64]()
         for slot in outcome.exited:
             self._warp(slot).has_exited = True
         for row in range(len(outcome.labels)):

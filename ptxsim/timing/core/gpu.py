@@ -19,6 +19,7 @@ from ptxsim.timing.core.requests import GlobalLoad
 from ptxsim.timing.core.scheduling import SCHEDULING_POLICIES, SchedulingPolicy
 from ptxsim.timing.core.sightings import StaleHit, Tap
 from ptxsim.timing.core.sm import SM
+from ptxsim.timing.core.stalls import COLUMNS
 from ptxsim.timing.core.trace import Trace
 
 
@@ -32,13 +33,13 @@ class GPU:
         contents: Contents,
         l1_lines: int,
         scoreboard_size: int,
-        tally: vec[i64],
+        steps: int,
         on_stale_hit: Callable[[StaleHit], None],
     ) -> None:
         self.settings = settings
         self.feeder = feeder
         self.blank_scoreboard = vec[i64]([0] * scoreboard_size)
-        self.tally = tally  # for each step, the columns of stalls.py
+        self.tally = vec[i64]([0] * (steps * COLUMNS))
         self.l1_lines = l1_lines
         self.group_lines: int = settings["group.size"] // LINE_BYTES
         self.on_stale_hit = on_stale_hit

@@ -121,7 +121,7 @@ def _is_usual(value: float) -> bool:
 class Delegated(Update):
     """`apply` takes the memory, the lanes' places in it, and their numbers among all that take part."""
 
-    def __init__(self, placement: Placement, apply: Callable[[bytearray, vec[i64], vec[i64]], bytes]) -> None:
+    def __init__(self, placement: Placement, apply: Callable[[bytearray, object, object], bytes]) -> None:
         super().__init__(placement)
         self._apply = apply
 
