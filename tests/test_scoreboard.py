@@ -5,9 +5,11 @@ from random import Random
 import numpy as np
 import pytest
 from harness import kernel_source
+from librt.vecs import vec
+from mypy_extensions import i64
 
 import ptxsim
-from ptxsim.timing import scoreboard
+from ptxsim.timing import segments
 
 PRODUCERS = [
     "ld.global.f32 {new}, [%x+{offset}];",
@@ -31,19 +33,31 @@ def loop_of_random_work(seed, length):
         st.global.f32 [%x+4096], %f0;"""
 
 
-def metrics_and_entries(body):
-    kernel = ptxsim.Device().load_source(kernel_source(body, ["x"])).get_function("k")
-    report = kernel(1, 256, (np.zeros(1025, np.float32),))
-    return report.metrics, kernel._schedule.scoreboard_size
+def an_entry_for_each_name(listings, steps):
+    """Nothing is settled before the run: each instruction waits for all that it reads."""
+    entries = {}
+    for emitted in (each for listing in listings for each in listing if each.count):
+        steps[emitted.op].waits_for, steps[emitted.op].writes = (
+            vec[i64]([entries.setdefault(name, len(entries)) for name in names])
+            for names in (emitted.reads, emitted.writes)
+        )
+    return len(entries)
+
+
+def issues_and_entries(body):
+    """Without banks, whose delays are not passed on where a dependence is settled before the run."""
+    device = ptxsim.Device(config={"sm.register_banks": False})
+    kernel = device.load_source(kernel_source(body, ["x"])).get_function("k")
+    report = kernel(1, 256, (np.zeros(1025, np.float32),), trace=True)
+    return report.timeline["issues"], kernel._schedule.scoreboard_size
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_lent_entries_time_a_kernel_as_an_entry_for_each_result_would(seed, monkeypatch):
     body = loop_of_random_work(seed, 400)
-    metrics, entries = metrics_and_entries(body)
-    monkeypatch.setattr(
-        scoreboard, "_read_before_written", lambda listing: {n for e in listing for n in e.reads}
-    )
-    plain_metrics, plain_entries = metrics_and_entries(body)
-    assert metrics == plain_metrics
+    issues, entries = issues_and_entries(body)
+    monkeypatch.setattr(segments, "wire_scoreboard", an_entry_for_each_name)
+    plain_issues, plain_entries = issues_and_entries(body)
+    assert len(issues) > 10_000
+    assert issues == plain_issues
     assert entries < plain_entries / 3
