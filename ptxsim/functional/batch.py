@@ -107,5 +107,11 @@ class Batch:
             return self.active
         return spread(flags, self.size) if self.active is None else self.active & flags
 
+    def lanes_in(self, chosen: Array) -> Array:
+        """Its masks, with no lane outside the chosen rows."""
+        lanes: Array = np.zeros_like(self.lanes)
+        lanes[chosen] = self.lanes[chosen]
+        return lanes
+
     def masks(self, active: Array | None) -> Array:
         return np.full(self.size, ALL_LANES, np.uint32) if active is None else to_masks(active)

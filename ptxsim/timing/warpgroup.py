@@ -4,9 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-from librt.vecs import vec
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import mypyc_attr
 
 from ptxsim.functional.batch import Batch
 from ptxsim.functional.ops import Op
@@ -53,9 +51,8 @@ class TimedTensorUnit(TensorUnit):
         for each in distinct:
             if not each.warps_missing:
                 del self._jobs[each]
-        self._add(
-            op, Issue(_lanes(batch, rows), jobs, self._cores, self._settings["tensor.warpgroup_latency"])
-        )
+        latency = self._settings["tensor.warpgroup_latency"]
+        self._add(op, Issue(packed(batch.lanes_in(rows)), jobs, self._cores, latency))
 
     def wait(self, batch: Batch, op: Op, rows: Array, spared: int) -> list[int]:
         numbers, jobs = super().wait(batch, op, rows, spared), {}
@@ -64,11 +61,5 @@ class TimedTensorUnit(TensorUnit):
             if number in unawaited:
                 jobs[row] = unawaited[number]
                 self._unawaited[slot] = {later: job for later, job in unawaited.items() if later >= number}
-        self._add(op, WaitForJob(_lanes(batch, rows), jobs))
+        self._add(op, WaitForJob(packed(batch.lanes_in(rows)), jobs))
         return numbers
-
-
-def _lanes(batch: Batch, rows: Array) -> vec[i64]:
-    lanes = np.zeros_like(batch.lanes)
-    lanes[rows] = batch.lanes[rows]
-    return packed(lanes)

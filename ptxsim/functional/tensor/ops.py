@@ -65,9 +65,7 @@ class Multiply(_ByWarps):
         return self._agreed(batch, rows, self._scale_d, "gives scale-d as {:d}")
 
     def _agreed(self, batch: Batch, rows: Array, source: Source, phrase: str) -> Array:
-        lanes = np.zeros_like(batch.lanes)
-        lanes[rows] = batch.lanes[rows]
-        return agreed(self, batch, source.read(batch), lanes, phrase).take(rows)
+        return agreed(self, batch, source.read(batch), batch.lanes_in(rows), phrase).take(rows)
 
     def act(self, batch: Batch, rows: Array, active: Array | None) -> None:
         wave = batch.wave

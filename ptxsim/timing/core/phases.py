@@ -114,10 +114,9 @@ class Update(Effect):
             flight.deliver(self.lanes[row], self.perform(row, now))
 
     def perform(self, row: int, now: int) -> bytes:
-        targets, seen_at = self._targets, now + self._delay
-        update = targets.barriers.update
+        targets, barriers, seen_at = self._targets, self._targets.barriers, now + self._delay
         return b"".join(
-            [update(targets.offsets[i], targets.values[i], seen_at) for i in targets.indices(row)]
+            [barriers.update(targets.offsets[i], targets.values[i], seen_at) for i in targets.indices(row)]
         )
 
 
