@@ -205,7 +205,7 @@ def _update_of(op: Atomic, access: Access, placement: Placement, operands: list[
     if access.size == 4 and _is_integer_sum(op, access):
         return Add(placement, operands[0].tobytes(), op.is_wanted)
 
-    def apply(memory: bytearray, places: object, numbers: object) -> bytes:
+    def apply(memory: bytearray, places: object, numbers: object) -> bytes:  # typed as vecs, they would leak
         chosen = unpacked(numbers)
         indices = unpacked(places) // word.itemsize
         found = rule.apply(np.frombuffer(memory, word), indices, [o[chosen] for o in operands], op.is_wanted)

@@ -22,7 +22,7 @@ def packed(numbers: Array) -> vec[i64]:
 
 
 def unpacked(numbers: Any) -> Array:
-    """A view of a vec[i64], which cannot be written."""
+    """A read-only view of a vec[i64]. Typed as a vec, it would leak from uncompiled callers."""
     return np.frombuffer(numbers, _I64)
 
 

@@ -1,4 +1,4 @@
-"""Which lines an L1 holds. A dict and a deque would box each line, at twice the host's cache misses."""
+"""Which lines an L1 holds. A dict and a deque would box each line, which is slower."""
 
 from typing import Final, final
 

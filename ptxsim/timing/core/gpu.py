@@ -96,7 +96,7 @@ class GPU:
                 group.preload(nobody.region, line)
 
     def close(self) -> None:
-        """Free the packets, flights and records now, which is quicker than leaving them to the collector."""
+        """Free the packets, flights and records now, without waiting for the cycle collector."""
         self.calendar.clear()
         self.feeder.close()
         for sm in self.sms:
