@@ -3,16 +3,12 @@
 from weakref import ref
 
 import numpy as np
-from librt.vecs import vec
-from mypy_extensions import i64
 
 from ptxsim.functional.memory import BYTE, LOCAL_REGION, REGION_BITS, Buffer, DeviceMemory, region_base
 from ptxsim.settings import Settings
-from ptxsim.timing.core.l2 import Contents
-from ptxsim.timing.core.lines import LINE_BITS, LINE_BYTES
-from ptxsim.timing.core.regions import PAGE_BYTES, Region
-
-_LINE_BITS_OF_REGION = REGION_BITS - LINE_BITS
+from ptxsim.timing.core.l2_contents import Contents, Tags
+from ptxsim.timing.core.lines import LINE_BITS, LINE_BYTES, PAGE_BYTES
+from ptxsim.timing.core.regions import Region
 
 
 class WarmL2:
@@ -21,10 +17,11 @@ class WarmL2:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.contents = Contents(settings)
-        self._tags: dict[int, tuple[ref[Buffer], dict[int, vec[i64]]]] = {}  # by the number of a region
+        self._tags: dict[int, tuple[ref[Buffer], Tags]] = {}  # by the number of a region
 
-    def tags_of(self, buffer: Buffer) -> dict[int, vec[i64]]:
-        return self._tags.setdefault(buffer.base >> REGION_BITS, (ref(buffer), {}))[1]
+    def tags_of(self, buffer: Buffer) -> Tags:
+        fresh = ref(buffer), Tags(buffer.base >> LINE_BITS, self.contents.sides)
+        return self._tags.setdefault(buffer.base >> REGION_BITS, fresh)[1]
 
     def forget_freed(self, memory: DeviceMemory) -> None:
         """Buffers that have been freed, as host arrays are after each launch, leave no trace."""
@@ -32,8 +29,7 @@ class WarmL2:
         if len(gone) == len(self._tags):
             self.contents = Contents(self._settings)
         for number in gone:
-            del self._tags[number]
-            self.contents.forget(number << _LINE_BITS_OF_REGION, number + 1 << _LINE_BITS_OF_REGION)
+            self.contents.forget(self._tags.pop(number)[1])
 
 
 class LaunchMemory:
@@ -66,20 +62,17 @@ class LaunchMemory:
 
     def digest(self) -> int:
         written = (page.values for region in self._regions.values() for page in region.pages.values())
-        return hash(tuple(hash(bytes(values)) for values in written if values))
+        return hash(tuple(hash(bytes(values)) for values in written))
 
     def write_back(self) -> None:
         for buffer, region in self._regions.items():
             for number, page in region.pages.items():
-                if page.values:
-                    start = number * PAGE_BYTES - buffer.base
-                    place = buffer.data[start : start + PAGE_BYTES]
-                    new, old = (
-                        np.frombuffer(data, BYTE)[: len(place)] for data in (page.values, page.initial)
-                    )
-                    np.copyto(place, new, where=old != new if page.initial else True)
+                start = number * PAGE_BYTES - buffer.base
+                place = buffer.data[start : start + PAGE_BYTES]
+                new, old = (np.frombuffer(data, BYTE)[: len(place)] for data in (page.values, page.initial))
+                np.copyto(place, new, where=old != new if page.initial else True)
 
     def close(self, cycles: int) -> None:
         self.contents.cycles_before += cycles
         for region in self._regions.values():
-            region.pages.clear()  # the writes that they remember refer back to them
+            region.close()

@@ -70,12 +70,12 @@ class Fill(Packet):
         self._queue.append(access)
 
     def reach_l2(self, now: i64) -> None:
-        port, effect, line = self.port, self.effect, self.line
-        page = effect.region.page(line)
+        port, region, line = self.port, self.effect.region, self.line
         if self.held:
-            page.note_reader(line, port.sm)
-        leaves_at = port.l2.read(page, line, self.sectors, port.side, effect.policy.streams_in_l2, now)
-        self.supply(page.snapshot(line), port.reply(leaves_at, count(self.sectors), now))
+            region.readers.note(line, port.sm)
+        streams = self.effect.policy.streams_in_l2
+        leaves_at = port.l2.read(region.tags, line, self.sectors, port.side, streams, now)
+        self.supply(region.snapshot(line), port.reply(leaves_at, count(self.sectors), now))
 
     def supply(self, data: bytes, back_at: i64) -> None:
         flight, queue, effect, port = self._flight, self._queue, self.effect, self.port

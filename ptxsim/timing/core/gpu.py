@@ -13,7 +13,8 @@ from ptxsim.timing.core.dispatcher import Dispatcher
 from ptxsim.timing.core.events import Calendar, Jitter
 from ptxsim.timing.core.feeder import Feeder
 from ptxsim.timing.core.group import GroupCache
-from ptxsim.timing.core.l2 import L2, Contents
+from ptxsim.timing.core.l2 import L2
+from ptxsim.timing.core.l2_contents import Contents
 from ptxsim.timing.core.lines import LINE_BYTES
 from ptxsim.timing.core.requests import GlobalLoad
 from ptxsim.timing.core.scheduling import SCHEDULING_POLICIES, SchedulingPolicy

@@ -75,7 +75,7 @@ class SupplyPacket(Packet):
     def reach_l2(self, now: i64) -> None:
         port, supply, region, line = self.port, self._supply, self.effect.region, self.line
         streams = self.effect.policy.streams_in_l2
-        leaves_at = port.l2.read(region.page(line), line, self.sectors, port.side, streams, now)
+        leaves_at = port.l2.read(region.tags, line, self.sectors, port.side, streams, now)
         supply.data, supply.back_at = region.value(line), port.reply(leaves_at, 0, now)
         waiting, supply.awaited_by = supply.awaited_by, []
         for fill, sectors in waiting:
@@ -110,7 +110,7 @@ class GroupCache:
     def preload(self, region: Region, line: int) -> None:
         supply: Supply | None = Supply(None, region.value(line))
         self._lines[line] = [supply] * SECTORS
-        region.page(line).note_reader(line, SEVERAL)
+        region.readers.note(line, SEVERAL)
 
     def held(self, line: int, sector: int) -> bytes:
         """The line that a sector is served from; empty if there is none."""
@@ -136,7 +136,7 @@ class GroupCache:
     def load(self, fill: RelayedFill, flight: Flight, policy: Policy, cycle: int) -> None:
         request, line, missing = fill.request(), fill.line, fill.sectors
         fill.ready_at, fill.latency = cycle, self._latency
-        fill.effect.region.page(line).note_reader(line, SEVERAL)
+        fill.effect.region.readers.note(line, SEVERAL)
         fill.port.track_load(fill, cycle)
         if policy.may_hit and line in self._lines:
             self._lines.move_to_end(line)

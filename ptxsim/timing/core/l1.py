@@ -90,7 +90,7 @@ class L1:
 
     def preload(self, nobody: GlobalLoad, line: i64) -> None:
         self._plant(nobody, line, ALL_SECTORS)
-        nobody.region.page(line).note_reader(line, self.port.sm)
+        nobody.region.readers.note(line, self.port.sm)
 
     def look_up(self, footprint: Footprint, lines: i64, now: i64) -> i64:
         """Pass a warp's access through the tags and the banks, and return when it has passed."""

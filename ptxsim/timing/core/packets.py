@@ -57,8 +57,8 @@ class SpillPacket(Packet):
     """A store to local memory, which carries no value."""
 
     def reach_l2(self, now: i64) -> None:
-        port, page = self.port, self.effect.region.page(self.line)
-        port.complete_write(self, port.l2.write(page, self.line, self.sectors, port.side, False, now), 0, now)
+        port, tags = self.port, self.effect.region.tags
+        port.complete_write(self, port.l2.write(tags, self.line, self.sectors, port.side, False, now), 0, now)
 
 
 class WritePacket(Packet):
@@ -99,11 +99,10 @@ class StorePacket(WritePacket):
         return bytes(line)
 
     def reach_l2(self, now: i64) -> None:
-        port, effect = self.port, self.effect
-        page = effect.region.page(self.line)
+        port, region, streams = self.port, self.effect.region, self.effect.policy.streams_in_l2
         self.has_arrived = True
-        effect.region.write(page, self, port.sm)
-        leaves_at = port.l2.write(page, self.line, self.sectors, port.side, effect.policy.streams_in_l2, now)
+        region.write(self, port.sm)
+        leaves_at = port.l2.write(region.tags, self.line, self.sectors, port.side, streams, now)
         port.complete_write(self, leaves_at, 0, now)
 
 
@@ -124,10 +123,10 @@ class AtomicPacket(WritePacket):
         return "atomic"
 
     def reach_l2(self, now: i64) -> None:
-        port, flight, page = self.port, self._awaited_by, self.effect.region.page(self.line)
+        port, flight, region = self.port, self._awaited_by, self.effect.region
         self.has_arrived, self._awaited_by = True, None
-        found = self.effect.region.write(page, self, port.sm)
-        leaves_at = port.l2.update(page, self.line, self.sectors, port.side, self._duration, now)
+        found = region.write(self, port.sm)
+        leaves_at = port.l2.update(region.tags, self.line, self.sectors, port.side, self._duration, now)
         back_at = port.complete_write(self, leaves_at, 0 if flight is None else count(self.sectors), now)
         if flight is not None:
             flight.deliver(self.lanes, found)

@@ -1,0 +1,104 @@
+"""Which lines L2 holds. It lasts from one launch to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Final, final
+
+from librt.vecs import append, pop, vec
+from mypy_extensions import i64
+
+from ptxsim.timing.core.lines import LINE_BYTES, PAGE_BITS, PAGE_LINES
+
+# A tag has the sectors that are present in its low bits, and then these.
+DIRTY_AT: Final = 4
+HELD: Final = 1 << 8
+USED: Final = 1 << 9
+FILLED_AT: Final = 10  # the cycle, counted over all launches
+
+_HELD_COUNT: Final = 0  # where a page counts the lines that are held; its tags follow
+
+
+def tag_index(line: i64, side: i64) -> i64:
+    """Among the tags of its page."""
+    return 1 + side * PAGE_LINES + (line & PAGE_LINES - 1)
+
+
+@final
+class Tags:
+    """Of one buffer's lines, by page. A page of which L2 holds nothing takes no room."""
+
+    def __init__(self, first_line: i64, sides: i64) -> None:
+        self._first_line = first_line
+        self._sides = sides
+        self._pages = vec[vec[i64]]()
+
+    def page(self, line: i64) -> vec[i64]:
+        number = line - self._first_line >> PAGE_BITS
+        while number >= len(self._pages):
+            self._pages = append(self._pages, vec[i64]())
+        if not len(self._pages[number]):
+            self._pages[number] = vec[i64]([0] * tag_index(0, self._sides))
+        return self._pages[number]
+
+    def hold(self, line: i64, side: i64) -> None:
+        page = self.page(line)
+        page[tag_index(line, side)] = HELD
+        page[_HELD_COUNT] += 1
+
+    def release(self, line: i64, side: i64) -> i64:
+        """Return the tag that it had."""
+        page = self.page(line)
+        tag = page[tag_index(line, side)]
+        page[tag_index(line, side)] = 0
+        page[_HELD_COUNT] -= 1
+        if not page[_HELD_COUNT]:
+            self._pages[line - self._first_line >> PAGE_BITS] = vec[i64]()
+        return tag
+
+
+@final
+class Half:
+    """Its lines, in a ring that is swept for a victim. One that was used since the last sweep is spared."""
+
+    def __init__(self, side: i64, capacity: i64) -> None:
+        self._side = side
+        self.capacity = capacity
+        self.lines = vec[i64]()
+        self.tags = vec[Tags]()  # of each line's buffer
+        self.streamed = vec[i64]()  # places in the ring that go first
+        self._hand: i64 = 0
+
+    def victim(self) -> i64:
+        if len(self.streamed):
+            self.streamed, place = pop(self.streamed)
+            return place
+        while True:
+            place = self._hand
+            self._hand = (place + 1) % self.capacity
+            line = self.lines[place]
+            page, index = self.tags[place].page(line), tag_index(line, self._side)
+            if not page[index] & USED:
+                return place
+            page[index] &= ~USED
+
+    def forget(self, freed: Tags) -> None:
+        lines, tags = vec[i64](), vec[Tags]()
+        for age in range(len(self.lines)):
+            place = (self._hand + age) % len(self.lines)
+            if self.tags[place] is not freed:
+                lines, tags = append(lines, self.lines[place]), append(tags, self.tags[place])
+        self.lines, self.tags, self._hand, self.streamed = lines, tags, 0, vec[i64]()
+
+
+@final
+class Contents:
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self.sides = 2 if settings["l2.is_split"] else 1
+        capacity = max(settings["l2.size"] // LINE_BYTES // self.sides, 1)
+        self.halves = vec[Half]([Half(side, capacity) for side in range(self.sides)])
+        self.cycles_before: i64 = 0
+
+    def forget(self, freed: Tags) -> None:
+        for half in self.halves:
+            half.forget(freed)
