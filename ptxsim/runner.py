@@ -49,13 +49,7 @@ class Runner:
         engine: Engine
         if schedule is not None:
             engine = TimedEngine(
-                launch,
-                schedule,
-                self._settings,
-                self.variation,
-                self._l2,
-                stale_reads.on_hit,
-                stale_reads.trail,
+                launch, schedule, self._settings, self.variation, self._l2, stale_reads.on_hit
             )
             engine.gpu.trace = Trace() if trace else None
             watch.attach(engine)

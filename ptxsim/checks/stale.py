@@ -19,7 +19,7 @@ from ptxsim.timing.core.lines import LINE_BITS, SECTOR_BYTES
 from ptxsim.timing.core.packets import WritePacket
 from ptxsim.timing.core.requests import Request
 from ptxsim.timing.core.sightings import GROUP, StaleHit
-from ptxsim.timing.core.trail import Sync, Trail
+from ptxsim.timing.core.trail import Sync
 
 _WIDTH = 110
 _INDENT = " " * 7
@@ -58,7 +58,6 @@ class StaleReads:
         self._launch = launch
         self._names = CacheNames(settings)
         self._by_lines: dict[tuple[str | int, str | int], Finding] = {}
-        self.trail = Trail()
 
     def findings(self) -> list[Finding]:
         return list(self._by_lines.values())
@@ -100,7 +99,7 @@ class StaleReads:
         fill = loader and _Event.of(
             "fill", loader, Lanes.of(loader, hit.line).nearest(byte), loader.issued_at
         )
-        diagnosis = self._diagnose(reader, write.request(), fill.cycle if fill else 0)
+        diagnosis = self._diagnose(hit, write, fill.cycle if fill else 0)
 
         came_by_group = loader is not None and loader.sm != sm
         cache = names.cache(GROUP if came_by_group else hit.level, sm)
@@ -135,12 +134,13 @@ class StaleReads:
         }
         return Finding("stale-read", "\n".join(lines), details, count=0)
 
-    def _diagnose(self, load: Request, store: Request, filled_at: int) -> Diagnosis:
+    def _diagnose(self, hit: StaleHit, write: WritePacket, filled_at: int) -> Diagnosis:
+        load, store = hit.request, write.request()
         if diagnosis := fault_of_load(self._launch.program, _requesting_op(load)):
             return diagnosis
         readers, writers = (
-            [sync for sync in self.trail.of_block(request.block) if sync.op is not _requesting_op(request)]
-            for request in (load, store)
+            [sync for sync in trail.values() if sync.op is not _requesting_op(request)]
+            for request, trail in ((load, hit.trail), (store, write.trail))
         )
         handoff = Handoff(readers, writers, filled_at, store.issued_at)
         return handoff.diagnose(load.warp, self._names.private)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from librt.vecs import vec
+from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from ptxsim.functional.batch import Batch
@@ -40,6 +40,7 @@ from ptxsim.timing.core.requests import (
     GlobalStore,
     LocalAccess,
 )
+from ptxsim.timing.core.trail import Mark, leaves_mark
 from ptxsim.timing.core.updates import Add, Delegated, FloatAdd, Update, Write
 from ptxsim.timing.memory import LaunchMemory
 from ptxsim.timing.packing import packed, place, unpacked
@@ -58,17 +59,26 @@ class DeferringPort(Port):
         self._step_of: dict[Op, int] = {}
         self._batch_lanes = vec[i64]()
         self._shared_placements: dict[tuple[Reach, int, int], Placement] = {}  # of this segment
-        self.effects: list[list[Effect]] = []
+        self.effects = vec[vec[Effect]]()  # by step
 
     def begin(self, stretch: Stretch, lanes: vec[i64]) -> None:
         self._step_of = stretch.step_of
         self._batch_lanes = lanes
         self._shared_placements.clear()
-        self.effects = [[] for _ in range(stretch.step_count)]
+        steps: int = stretch.step_count
+        self.effects = vec[vec[Effect]]([vec[Effect]()] * steps)
 
     def _add(self, op: Op | None, effect: Effect) -> None:
         """With no op, it happens at the segment's last step."""
-        self.effects[-1 if op is None else self._step_of[op]].append(effect)
+        step = -1 if op is None else self._step_of[op]
+        self.effects[step] = append(self.effects[step], effect)
+
+    def leave_trail(self, op: Op) -> None:
+        """Let an instruction that synchronises be remembered when it issues."""
+        for effect in self.effects[self._step_of[op]]:
+            if leaves_mark(effect):
+                self._add(op, Mark(op, effect))
+                return
 
     def _lanes(self, batch: Batch, active: Array | None) -> vec[i64]:
         return self._batch_lanes if active is batch.active else packed(batch.masks(active))
@@ -163,7 +173,9 @@ class DeferringPort(Port):
     def when_performed(
         self, op: Op, access: Access, lanes: Array, tell: Callable[[int, range | None], None]
     ) -> None:
-        for effect in reversed(self.effects[self._step_of[op]]):
+        effects = self.effects[self._step_of[op]]
+        for index in range(len(effects) - 1, -1, -1):
+            effect = effects[index]
             if isinstance(effect, GlobalEffect) and effect.region.buffer is access.buffer:
                 effect.on_arrival = lambda row, line: tell(
                     row, range(line << LINE_BITS, line + 1 << LINE_BITS)

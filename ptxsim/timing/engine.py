@@ -24,7 +24,6 @@ from ptxsim.timing.core.policies import POLICIES
 from ptxsim.timing.core.requests import GlobalLoad
 from ptxsim.timing.core.sightings import StaleHit
 from ptxsim.timing.core.stalls import COLUMNS
-from ptxsim.timing.core.trail import Trail
 from ptxsim.timing.deferred import DeferringPort
 from ptxsim.timing.memory import LaunchMemory, WarmL2
 from ptxsim.timing.metrics import metrics_of
@@ -57,7 +56,6 @@ class TimedEngine(Engine):
         variation: Variation,
         l2: WarmL2,
         on_stale_hit: Callable[[StaleHit], None],
-        trail: Trail,
     ) -> None:
         super().__init__(launch)
         self._schedule = schedule
@@ -73,7 +71,7 @@ class TimedEngine(Engine):
         berths = min(launch.blocks, clusters * launch.blocks_per_cluster)
         port = DeferringPort(settings, self.memory)
         self._wave = Wave(launch, berths, port)
-        self._supply = Supply(self, self._wave, port, schedule, trail)
+        self._supply = Supply(self, self._wave, port, schedule)
         threads = range(launch.threads_per_block, 0, -WARP_SIZE)
         warp_lanes = [(1 << min(left, WARP_SIZE)) - 1 for left in threads]
         first_rank = launch.program.kernel.entry.rank

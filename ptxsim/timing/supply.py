@@ -17,7 +17,6 @@ from ptxsim.functional.plans import Plan
 from ptxsim.functional.wave import Wave
 from ptxsim.timing.core.feeder import Outcome, lanes_in
 from ptxsim.timing.core.steps import Inbox, Segment
-from ptxsim.timing.core.trail import Trail
 from ptxsim.timing.deferred import DeferringPort
 from ptxsim.timing.packing import delivery, packed, slots_and_lanes, unpacked
 from ptxsim.timing.segments import Schedule
@@ -29,15 +28,12 @@ _NOBODY: Final = vec[i64]()
 class Supply:
     """It keeps the latest batch open, since a few warps by themselves come back with the same lanes."""
 
-    def __init__(
-        self, engine: Engine, wave: Wave, port: DeferringPort, schedule: Schedule, trail: Trail
-    ) -> None:
+    def __init__(self, engine: Engine, wave: Wave, port: DeferringPort, schedule: Schedule) -> None:
         self._engine = engine
         self._observers: list[Observer] = engine.launch.observers
         self._wave = wave
         self._port = port
         self._schedule = schedule
-        self._trail = trail
         self._batch: Batch | None = None
         self._labels = _NOBODY  # of its rows
         self._lanes = _NOBODY
@@ -63,7 +59,7 @@ class Supply:
         plan: Plan = stretch.plan
         plan.run(batch)
         for sync in stretch.syncs:
-            self._trail.follow(sync, port.effects[stretch.step_of[sync]])
+            port.leave_trail(sync)
 
         outcome = Outcome(labels, port.effects)
         for block, masks in batch.moves:

@@ -1,7 +1,7 @@
 """Keeps warps supplied with computed segments, asking for them in batches as large as can be.
 
 A warp may compute ahead until it needs a value that has not been served. When one runs out of
-records, every warp that is ready for the same segment is computed with it.
+segments, every warp that is ready for the same segment is computed with it.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from ptxsim.timing.core.effects import Effect
 from ptxsim.timing.core.lines import ALL_LANES, LANES
 from ptxsim.timing.core.paths import Paths
 from ptxsim.timing.core.steps import Segment
-from ptxsim.timing.core.warp import Cluster, Record, ThreadBlock, Warp
+from ptxsim.timing.core.warp import Cluster, ThreadBlock, Warp
 
 
 def lanes_in(labels: vec[i64]) -> vec[i64]:
@@ -28,7 +28,7 @@ def lanes_in(labels: vec[i64]) -> vec[i64]:
 class Outcome:
     """What a batch did."""
 
-    def __init__(self, labels: vec[i64], effects: list[list[Effect]]) -> None:
+    def __init__(self, labels: vec[i64], effects: vec[vec[Effect]]) -> None:
         self.labels = labels  # of the rows
         self.effects = effects
         self.ranks = vec[i64]()
@@ -103,7 +103,7 @@ class Feeder:
             warp.offer()
 
     def feed(self, starving: Warp) -> bool:
-        """Give a warp its next record, unless that needs a value which has not been served."""
+        """Give a warp its next segment, unless that needs a value which has not been served."""
         segment = starving.upcoming
         if segment is None or not starving.is_listed:
             return False
@@ -114,7 +114,7 @@ class Feeder:
             self._warp(slot).has_exited = True
         for row in range(len(outcome.labels)):
             warp = self._warp(outcome.labels[row] >> LANES)
-            warp.queue(Record(segment, outcome.effects, row))
+            warp.queue(segment, outcome.effects, row)
             warp.debts |= segment.incurs
             warp.upcoming = self._branch(warp, outcome, row) if segment.next is None else segment.next
             warp.is_listed = False
@@ -152,4 +152,4 @@ class Feeder:
     def close(self) -> None:
         for warp in self._warp_in:
             if warp is not None:
-                warp.record = warp.last_record = None
+                warp.forget_effects()

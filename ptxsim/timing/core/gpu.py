@@ -97,7 +97,7 @@ class GPU:
                 group.preload(nobody.region, line)
 
     def close(self) -> None:
-        """Free the packets, flights and records now, without waiting for the cycle collector."""
+        """Free the packets, flights and effects now, without waiting for the cycle collector."""
         self.calendar.clear()
         self.feeder.close()
         for sm in self.sms:

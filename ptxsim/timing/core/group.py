@@ -20,6 +20,7 @@ from ptxsim.timing.core.policies import Policy
 from ptxsim.timing.core.regions import SEVERAL, Region
 from ptxsim.timing.core.requests import GlobalLoad, Request
 from ptxsim.timing.core.sightings import GROUP, StaleHit
+from ptxsim.timing.core.trail import Trail
 
 if TYPE_CHECKING:
     from ptxsim.timing.core.gpu import GPU
@@ -140,7 +141,7 @@ class GroupCache:
         fill.port.track_load(fill, cycle)
         if policy.may_hit and line in self._lines:
             self._lines.move_to_end(line)
-            missing = self._serve(fill, request)
+            missing = self._serve(fill, request, flight.warp.block.trail)
         self._gpu.counters.group_sectors += count(fill.sectors)
         self._gpu.counters.group_sector_hits += count(fill.sectors & ~missing)
         self._see("load miss", line, missing, request)
@@ -151,7 +152,7 @@ class GroupCache:
         if policy.streams and line in self._lines:
             self._lines.move_to_end(line, False)
 
-    def _serve(self, fill: RelayedFill, request: Request) -> int:
+    def _serve(self, fill: RelayedFill, request: Request, trail: Trail) -> int:
         """Serve what is here or on its way, and return the sectors that are left."""
         region, line, missing = fill.effect.region, fill.line, fill.sectors
         supplies = self._lines[line]
@@ -166,7 +167,7 @@ class GroupCache:
             if supply.data and (missed := region.missed(line)):
                 current = blend_sectors(supply.data, region.value(line), sectors)
                 if current != supply.data:
-                    hit = StaleHit(request, GROUP, line, supply.data, current, missed, fill.loaded_by)
+                    hit = StaleHit(request, trail, GROUP, line, supply.data, current, missed, fill.loaded_by)
                     self._gpu.on_stale_hit(hit)
         return missing
 

@@ -240,5 +240,5 @@ class L1:
         current = blend_sectors(seen, current, sectors)
         if current != seen:
             loaded_by = [fill.loader(sector) for sector in range(SECTORS)]
-            request = request_of(effect, flight, row)
-            self._gpu.on_stale_hit(StaleHit(request, OWN, line, seen, current, missed, loaded_by))
+            request, trail = request_of(effect, flight, row), flight.warp.block.trail
+            self._gpu.on_stale_hit(StaleHit(request, trail, OWN, line, seen, current, missed, loaded_by))

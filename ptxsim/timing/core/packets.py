@@ -67,6 +67,7 @@ class WritePacket(Packet):
     ) -> None:
         super().__init__(port, effect, flight, row, line, sectors_of(part))
         self.lanes = lanes_of(part)
+        self.trail = flight.warp.block.trail
         self._update = effect.update
         self.has_arrived = False
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Final
 if TYPE_CHECKING:
     from ptxsim.timing.core.packets import WritePacket
     from ptxsim.timing.core.requests import Request
+    from ptxsim.timing.core.trail import Trail
 
 # The levels of cache
 OWN: Final = 0
@@ -21,6 +22,7 @@ class StaleHit:
     def __init__(
         self,
         request: Request,
+        trail: Trail,
         level: int,
         line: int,
         seen: bytes,
@@ -29,6 +31,7 @@ class StaleHit:
         loaded_by: list[Request | None],
     ) -> None:
         self.request = request
+        self.trail = trail  # of the reader's block
         self.level = level
         self.line = line
         self.seen = seen

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, final
 
+from librt.vecs import vec
 from mypy_extensions import i64
 
 from ptxsim.functional.barriers import Barrier
@@ -16,7 +17,7 @@ from ptxsim.timing.core.scheduler import Scheduler
 from ptxsim.timing.core.stalls import LONG_SCOREBOARD, MEMBAR
 from ptxsim.timing.core.steps import GLOBAL_PIPE, MEMORY_PIPE, Step
 from ptxsim.timing.core.tags import CODE_CHUNK_BYTES, CONSTANT_LINE_BYTES, TagCache
-from ptxsim.timing.core.warp import Record, ThreadBlock, Warp
+from ptxsim.timing.core.warp import ThreadBlock, Warp
 
 if TYPE_CHECKING:
     from ptxsim.timing.core.gpu import GPU
@@ -79,18 +80,15 @@ class SM:
         return arrival
 
     def issue(self, warp: Warp, now: i64) -> None:
-        step, record = warp.step, warp.record
+        step = warp.step
         assert step is not None
-        if record is None:
-            if not self.gpu.feeder.feed(warp):
-                warp.is_starved = True
-                warp.hold(LONG_SCOREBOARD)
-                return
-            record = warp.record
-            assert record is not None
+        if not warp.computed and not self.gpu.feeder.feed(warp):
+            warp.is_starved = True
+            warp.hold(LONG_SCOREBOARD)
+            return
         if step.is_plain:
             warp.expect(step, now + step.latency + warp.scheduler.dispatch(warp, step, now))
-        elif not self._launch(warp, step, record, now):
+        elif not self._launch(warp, step, now):
             return
         trace = self.gpu.trace
         if trace is not None:
@@ -100,9 +98,9 @@ class SM:
             self.open_barriers(warp.block, warp.block.barriers.leave(), now)
             self._retire_if_done(warp, now)
 
-    def _launch(self, warp: Warp, step: Step, record: Record, now: i64) -> bool:
+    def _launch(self, warp: Warp, step: Step, now: i64) -> bool:
         """Start an instruction's effects, unless it has to wait."""
-        effects, row, scheduler = record.effects[warp.index], record.row, warp.scheduler
+        effects, row, scheduler = warp.effects[warp.index], warp.row, warp.scheduler
         if step.pipe == GLOBAL_PIPE and not self.l1.port.admits(warp, step.writes_global, now):
             return False
         if step.drains and self._must_drain(warp, step, effects, row):
@@ -123,7 +121,7 @@ class SM:
             scheduler.occupy(step.pipe, self.data_stage.free_at() - self.queue_cycles)
         return True
 
-    def _must_drain(self, warp: Warp, step: Step, effects: list[Effect], row: i64) -> bool:
+    def _must_drain(self, warp: Warp, step: Step, effects: vec[Effect], row: i64) -> bool:
         """A release comes here twice: to start waiting, and to issue."""
         if warp.has_drained or not any(effect.lanes[row] for effect in effects):
             warp.has_drained = False

@@ -1,6 +1,7 @@
 """Remembers how each block has synchronised, to explain a stale read.
 
-A block has one entry for each instruction, so a spin adds nothing.
+A block has one entry for each instruction, so a spin adds nothing. Its trail outlives it only in the writes
+that a private cache may have missed.
 """
 
 from __future__ import annotations
@@ -31,34 +32,27 @@ class Sync:
         self.line = NO_LINE
 
 
-class Trail:
-    def __init__(self) -> None:
-        self._by_op: dict[object, dict[int, Sync]] = {}
-
-    def of_block(self, block: int) -> list[Sync]:
-        return [blocks[block] for blocks in self._by_op.values() if block in blocks]
-
-    def follow(self, op: object, effects: list[Effect]) -> None:
-        """Add to the effects of an instruction, so that it leaves an entry when it issues."""
-        for effect in effects:
-            is_fence = type(effect) is Effect
-            if is_fence or isinstance(effect, (GlobalEffect, BarrierArrival)):
-                effects.append(_Mark(op, effect, self._by_op.setdefault(op, {})))
-                return
+Trail = dict[object, Sync]  # by op
 
 
-class _Mark(Effect):
-    def __init__(self, op: object, effect: Effect, by_block: dict[int, Sync]) -> None:
+def leaves_mark(effect: Effect) -> bool:
+    is_fence = type(effect) is Effect
+    return is_fence or isinstance(effect, (GlobalEffect, BarrierArrival))
+
+
+class Mark(Effect):
+    """Follows an instruction's own effect, and enters it in the block's trail."""
+
+    def __init__(self, op: object, effect: Effect) -> None:
         super().__init__(effect.lanes)
         self._op = op
         self._access = effect if isinstance(effect, GlobalEffect) else None
-        self._by_block = by_block
 
     def start(self, sm: SM, flight: Flight, row: int, now: int) -> None:
-        block = flight.warp.block.number
-        sync = self._by_block.get(block)
+        block = flight.warp.block
+        sync = block.trail.get(self._op)
         if sync is None:
-            sync = self._by_block[block] = Sync(self._op, block, now)
+            sync = block.trail[self._op] = Sync(self._op, block.number, now)
         sync.issued_at, sync.performed_at = now, flight.performed_at
         sync.warp, sync.lanes = flight.warp.number, self.lanes[row]
         access = self._access

@@ -19,20 +19,21 @@ if TYPE_CHECKING:
     from ptxsim.timing.core.effects import Effect
     from ptxsim.timing.core.scheduler import Scheduler
     from ptxsim.timing.core.sm import SM
+    from ptxsim.timing.core.trail import Trail
 
 _MOST_SEGMENTS_AHEAD: Final = 4
 REASON_BITS: Final = 2  # a scoreboard entry is a cycle, above the reason for waiting until then
 
 
 @final
-class Record:
-    """A segment that has been computed. `effects` has, for each step, those of the whole batch."""
+class _Record:
+    """A segment that has been computed, and waits for its turn."""
 
-    def __init__(self, segment: Segment, effects: list[list[Effect]], row: i64) -> None:
+    def __init__(self, segment: Segment, effects: vec[vec[Effect]], row: i64) -> None:
         self.segment = segment
         self.effects = effects
         self.row = row
-        self.next: Record | None = None
+        self.next: _Record | None = None
 
 
 @final
@@ -55,6 +56,7 @@ class ThreadBlock:
         self.place = 0  # on its SM
         self.warps: list[Warp] = []
         self.barriers = BlockBarriers(warps)
+        self.trail: Trail = {}
         self.unfinished = warps
         self.starts_at: i64 = 0
         self.ends_at: i64 = 0
@@ -67,8 +69,11 @@ class Warp:
     def __init__(self, block: ThreadBlock, number: i64, slot: i64, entry: Segment, lanes: i64) -> None:
         # Issuing. What every instruction touches lies together, for the host's cache.
         self.step: Step | None = None
-        self.steps = entry.steps
+        self.segment = entry
         self.index: i64 = 0
+        self.effects = vec[vec[Effect]]()  # for each step, those of the whole batch
+        self.row: i64 = 0  # in that batch
+        self.computed: i64 = 0  # segments that it has yet to finish
         self.position: i64 = 0  # among its scheduler's warps
         self.scoreboard = vec[i64]()
         self.not_before: i64 = 0
@@ -86,9 +91,8 @@ class Warp:
         self.is_listed = False  # in `upcoming.waiting`
         self.is_starved = False  # due to issue from `upcoming`, whose inputs are not served yet
         self.has_exited = False
-        self.record: Record | None = None
-        self.last_record: Record | None = None
-        self.records: i64 = 0
+        self._next_record: _Record | None = None
+        self._last_record: _Record | None = None
         self.upcoming: Segment | None = entry
         self.lanes = lanes  # that run `upcoming`
         self.debts = 0  # a bit for each result that has yet to be served
@@ -113,19 +117,27 @@ class Warp:
         is_pending = self.operands >> REASON_BITS > self.block.sm.calendar.now
         return self.is_starved or (is_pending and reason == LONG_SCOREBOARD)
 
-    def queue(self, record: Record) -> None:
-        last = self.last_record
+    def queue(self, segment: Segment, effects: vec[vec[Effect]], row: i64) -> None:
+        """Take a segment that has been computed."""
+        self.computed += 1
+        if self.computed == 1:
+            self.segment, self.effects, self.row = segment, effects, row
+            return
+        record, last = _Record(segment, effects, row), self._last_record
         if last is None:
-            self.record = record
+            self._next_record = record
         else:
             last.next = record
-        self.last_record = record
-        self.records += 1
+        self._last_record = record
+
+    def forget_effects(self) -> None:
+        self.effects = vec[vec[Effect]]()
+        self._next_record = self._last_record = None
 
     def offer(self) -> None:
         """Join the next batch, if the next segment can be computed."""
         segment = self.upcoming
-        if self.is_listed or segment is None or self.records >= _MOST_SEGMENTS_AHEAD:
+        if self.is_listed or segment is None or self.computed >= _MOST_SEGMENTS_AHEAD:
             return
         if not self.debts & segment.needs:
             self.is_listed = True
@@ -178,35 +190,36 @@ class Warp:
     def advance(self, now: i64) -> None:
         """Move past the step that was just issued."""
         self.index += 1
-        if self.index < len(self.steps):
-            self.step = self.steps[self.index]
+        if self.index < len(self.segment.steps):
+            self.step = self.segment.steps[self.index]
         else:
-            self._finish_record()
+            self._finish_segment()
         step = self.step
         if step is not None and step.chunk != self.chunk:
             self.chunk = step.chunk
             self.delay(self.block.sm.fetch(step.chunk, now), NO_INSTRUCTION)
         self.update_readiness()
 
-    def _finish_record(self) -> None:
-        record = self.record
-        assert record is not None
-        self.record = record.next
-        if record.next is None:
-            self.last_record = None
-        self.records -= 1
-        if record.segment.patience:  # it may be spinning, and must not keep younger warps from the pipes
+    def _finish_segment(self) -> None:
+        if self.segment.patience:  # it may be spinning, and must not keep younger warps from the pipes
             self.scheduler.dismiss(self)
             self.scheduler.adopt(self)
+        self.computed -= 1
+        record = self._next_record
+        if record is None:
+            self.forget_effects()
+        else:
+            self.segment, self.effects, self.row = record.segment, record.effects, record.row
+            self._next_record = record.next
+            if record.next is None:
+                self._last_record = None
         self.offer()
         self.begin_segment()
 
     def begin_segment(self) -> None:
-        record = self.record
-        segment = self.upcoming if record is None else record.segment
+        segment = self.segment if self.computed else self.upcoming
         self.index = 0
         if segment is None:
             self.step = None
         else:
-            self.steps = segment.steps
             self.step = segment.steps[0]
