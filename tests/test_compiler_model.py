@@ -234,7 +234,7 @@ def test_the_emitted_order_computes_what_the_written_order_does():
             assert set(ops) == set(block.ops)
             assert ops[-1] is block.terminator
             moved += ops != block.ops
-            block.plan = Plan(ops, block.live_after)
+            block.plan = Plan(ops, set(block.live_after))
         expected, found = (np.random.default_rng(seed).integers(0, 2**32, 2048, np.uint32) for _ in range(2))
         written(1, 8, (expected,), 4096)
         reordered(1, 8, (found,), 4096)

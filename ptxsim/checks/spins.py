@@ -30,7 +30,7 @@ class _Loop:
     def __init__(self, head: Block) -> None:
         ops = [op for block in head.loop for op in block.ops]
         steering = steering_ops(ops, [op for op in ops if not op.is_pure and not isinstance(op, Wait)])
-        carried = head.plan.live_before & set[int]().union(*(op.writes for op in steering))
+        carried = head.live_before.among(set[int]().union(*(op.writes for op in steering)))
         self.registers = sorted(carried)
         self.exits = {after for block in head.loop for after in block.successors()} - set(head.loop)
         self.ignores_others = not head.patience

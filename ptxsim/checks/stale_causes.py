@@ -56,7 +56,7 @@ def is_poll(program: Program, load: Op) -> bool:
             continue
         exits = [block.terminator for block in head.loop if not set(block.successors()) <= set(head.loop)]
         addressing = steering_ops(ops, [load]) - {load}
-        moves_on = any(op.writes & head.plan.live_before for op in addressing)
+        moves_on = any(head.live_before.among(op.writes) for op in addressing)
         if not moves_on and load in steering_ops(ops, exits):
             return True
     return False

@@ -10,8 +10,9 @@ from ptxsim.functional.calls import Call
 from ptxsim.functional.control import Terminator
 from ptxsim.functional.memory_ops import Load
 from ptxsim.functional.ops import Op
-from ptxsim.functional.plans import Plan, step_back
-from ptxsim.ptx.flow import Loop, components, convergent_order, live_sets
+from ptxsim.functional.plans import Plan, step_back, touched_by
+from ptxsim.ptx.flow import Loop, components, convergent_order
+from ptxsim.ptx.liveness import Liveness, LiveSet
 
 # Turns of a loop, with no lane leaving it, after which its lanes let others run.
 _PATIENCE_WHEN_POLLING = 3
@@ -20,7 +21,8 @@ _PATIENCE_OTHERWISE = 2048
 
 class Block:
     terminator: Terminator
-    live_after: set[int]
+    live_before: LiveSet
+    live_after: LiveSet
 
     def __init__(self) -> None:
         self.ops: list[Op] = []  # the terminator is the last
@@ -31,7 +33,7 @@ class Block:
 
     @cached_property
     def plan(self) -> Plan:
-        return Plan(self.ops, self.live_after)
+        return Plan(self.ops, self.live_after.among(touched_by(self.ops)))
 
     def end_with(self, terminator: Terminator, following: Block) -> None:
         self.ops.append(terminator)
@@ -97,7 +99,7 @@ def straight_runs(blocks: list[Block], entries: list[Block]) -> Iterator[list[Bl
             yield run
 
 
-def live_after_each(blocks: list[Block]) -> dict[Block, set[int]]:
+def liveness_of(blocks: list[Block]) -> Liveness[Block]:
     reads: dict[Block, set[int]] = {}
     kills: dict[Block, set[int]] = {}
     for block in blocks:
@@ -108,14 +110,14 @@ def live_after_each(blocks: list[Block]) -> dict[Block, set[int]]:
                 live -= op.writes
                 killed |= op.writes
             live |= op.reads
-    return live_sets(blocks, Block.successors, reads, kills)
+    return Liveness(blocks, Block.successors, reads, kills)
 
 
 def _find_live_registers(blocks: list[Block]) -> None:
-    live_after = live_after_each(blocks[::-1])
+    liveness = liveness_of(blocks[::-1])
     for block in blocks:
-        block.live_after = live_after[block]
-        live = set(block.live_after)
+        block.live_before, block.live_after = liveness.before[block], liveness.after[block]
+        live = block.live_after.among(touched_by(block.ops))
         for op in reversed(block.ops):
             block.instructions += op.is_counted
             op.is_wanted = not live.isdisjoint(op.writes)

@@ -131,4 +131,4 @@ def _link(program: Program, bodies: dict[Routine, list[Block]]) -> None:
             program.blocks.append(block)
             call = block.terminator
             if isinstance(call, Call) and any(callee in cycle for callee in callees(call)):
-                call.saves = sorted(block.live_after - call.writes - set(program.specials.values()))
+                call.saves = sorted(set(block.live_after) - call.writes - set(program.specials.values()))

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from ptxsim.functional.blocks import Block, live_after_each, straight_runs
+from ptxsim.functional.blocks import Block, liveness_of, straight_runs
 from ptxsim.functional.forms import Form
 from ptxsim.functional.isa.floating import fma, negated
 from ptxsim.functional.operands import Constant, Derived, Register, Source, Targets
 from ptxsim.functional.ops import Compute, Op, Origin
-from ptxsim.functional.plans import step_back
+from ptxsim.functional.plans import step_back, touched_by
 from ptxsim.functional.program import Program
 from ptxsim.functional.selection import candidates
 
@@ -51,9 +51,10 @@ def fuse(program: Program, entry: Block, blocks: list[Block]) -> None:
         names = {op.instruction.name for block in run for op in block.ops if isinstance(op, Compute)}
         if {"mul", "add"} <= {_role_by_name(name)[0] for name in names}:
             promising.append(run)
-    live_after = live_after_each(blocks) if promising else {}
+    live_after = liveness_of(blocks).after if promising else {}
     for run in promising:
-        sums = _find_sums([op for block in run for op in block.ops], live_after[run[-1]])
+        ops = [op for block in run for op in block.ops]
+        sums = _find_sums(ops, live_after[run[-1]].among(touched_by(ops)))
         _choose(sums)
         replacements = _rewrite(program, sums)
         for block in run if replacements else ():

@@ -9,6 +9,14 @@ from ptxsim.functional.ops import Op
 RUNS_BEFORE_TRACING = 32  # tracing an op takes about as long as these
 
 
+def touched_by(ops: Sequence[Op]) -> set[int]:
+    registers: set[int] = set()
+    for op in ops:
+        registers |= op.reads
+        registers |= op.writes
+    return registers
+
+
 def step_back(live: set[int], op: Op) -> None:
     """Turn the registers that are live after an op into those that are live before it."""
     if not op.guard:

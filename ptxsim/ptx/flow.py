@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 Node = TypeVar("Node", bound=Hashable)
 Edges = Callable[[Node], Iterable[Node]]
+Facts = TypeVar("Facts", int, set[int])  # an int is a set of bits
 
 
 @dataclass
@@ -73,14 +74,14 @@ def convergent_order(entry: Node, successors: Edges[Node]) -> tuple[list[Node], 
 
 
 def propagate(
-    nodes: Sequence[Node], sources: Edges[Node], transfer: Callable[[Node, set[int]], set[int]]
-) -> dict[Node, set[int]]:
+    nodes: Sequence[Node], sources: Edges[Node], transfer: Callable[[Node, Facts], Facts], nothing: Facts
+) -> dict[Node, Facts]:
     """Solve a dataflow problem: what flows into each node is the union of what leaves its sources.
 
     The last call of `transfer` for a node has its final facts. Nodes share sets, so nobody may change one.
     """
-    entering: dict[Node, set[int]] = {}
-    leaving: dict[Node, set[int]] = {node: set() for node in nodes}
+    entering: dict[Node, Facts] = {}
+    leaving = dict.fromkeys(nodes, nothing)
     inputs = {node: list(sources(node)) for node in nodes}
     readers: dict[Node, list[Node]] = {node: [] for node in nodes}
     for node in nodes:
@@ -90,7 +91,7 @@ def propagate(
     while stale:
         for node in filter(stale.__contains__, nodes):
             stale.remove(node)
-            facts: set[int] = set()
+            facts = nothing
             for source in inputs[node]:
                 facts = facts | leaving[source] if facts else leaving[source]
             if facts != entering.get(node):
@@ -99,19 +100,3 @@ def propagate(
                     leaving[node] = result
                     stale.update(readers[node])
     return entering
-
-
-def live_sets(
-    nodes: Sequence[Node],
-    successors: Edges[Node],
-    reads: Mapping[Node, set[int]],
-    kills: Mapping[Node, set[int]],
-) -> dict[Node, set[int]]:
-    """What is live after each node. It settles soonest if each comes after those that it leads to."""
-
-    def live_before(node: Node, live_after: set[int]) -> set[int]:
-        live = live_after - kills[node]
-        live |= reads[node]
-        return live
-
-    return propagate(nodes, successors, live_before)

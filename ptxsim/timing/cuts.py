@@ -6,6 +6,8 @@ value until one of those depends on it, so such arithmetic is put off to the sta
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 from ptxsim.functional.blocks import Block, predecessors
 from ptxsim.functional.calls import Call, Return
@@ -20,32 +22,36 @@ _LEAVES_FUNCTION = Call | Return | Exit
 class Cut:
     issued: list[Op]
     computed: list[Op]
-    needs: set[int]  # the loads that must have been served, by number
+    needs: int  # the debts that must have been paid
 
 
 def cut_blocks(issue_order: Mapping[Block, list[Op]], loads: Sequence[Op]) -> dict[Block, list[Cut]]:
-    """A load's number is its place in `loads`. Those that a warp is owed are its debts."""
-    number_of = {load: number for number, load in enumerate(loads)}
+    """The loads that a warp is owed are its debts, with a bit for each place in `loads`."""
+    debt_of = {load: 1 << number for number, load in enumerate(loads)}
+    writers: dict[int, int] = {}  # by register, the debts that write it
+    for load in loads:
+        for register in load.writes:
+            writers[register] = writers.get(register, 0) | debt_of[load]
     cuts: dict[Block, list[Cut]] = {}
 
-    def debts_after(block: Block, debts: set[int]) -> set[int]:
-        cuts[block], left = _cut(issue_order[block], debts, loads, number_of)
+    def debts_after(block: Block, debts: int) -> int:
+        cuts[block], left = _cut(issue_order[block], debts, debt_of, writers)
         return left
 
     blocks = list(issue_order)
-    propagate(blocks, predecessors(blocks).__getitem__, debts_after)
+    propagate(blocks, predecessors(blocks).__getitem__, debts_after, 0)
     return cuts
 
 
 def _cut(
-    ops: list[Op], debts: set[int], loads: Sequence[Op], number_of: Mapping[Op, int]
-) -> tuple[list[Cut], set[int]]:
+    ops: list[Op], debts: int, debt_of: Mapping[Op, int], writers: dict[int, int]
+) -> tuple[list[Cut], int]:
     """Cut a block that is entered with the given debts. Also return those left at its end."""
-    owed: dict[int, set[int]] = {}  # by register
-    for number in debts:
-        for register in loads[number].writes:
-            owed.setdefault(register, set()).add(number)
-    cut = Cut([], [], set())
+
+    def owed(registers: set[int]) -> int:
+        return debts and debts & reduce(or_, map(writers.__getitem__, writers.keys() & registers), 0)
+
+    cut = Cut([], [], 0)
     cuts = []
     put_off: list[Op] = []
     late_reads: set[int] = set()
@@ -54,31 +60,26 @@ def _cut(
 
     for op in ops:
         touched = op.reads | op.writes
+        needs = debts if isinstance(op, _LEAVES_FUNCTION) else owed(touched)
         if op is terminator:
-            touched = set(owed) if isinstance(op, _LEAVES_FUNCTION) else touched
             must_wait = bool(put_off)
         else:
             must_wait = not (touched.isdisjoint(late_writes) and op.writes.isdisjoint(late_reads))
-        if must_wait or not owed.keys().isdisjoint(touched):
+        if must_wait or needs:
             if op.is_pure:
                 put_off.append(op)
                 late_reads |= op.reads
                 late_writes |= op.writes
                 cut.issued.append(op)
                 continue
-            needs = {n for r in touched | late_reads | late_writes if r in owed for n in owed[r]}
-            for number in needs:
-                for register in loads[number].writes:
-                    owed[register].discard(number)
-                    if not owed[register]:
-                        del owed[register]
+            needs |= owed(late_reads | late_writes)
+            debts &= ~needs
             if cut.issued:
                 cuts.append(cut)
             cut = Cut([], put_off, needs)
             put_off, late_reads, late_writes = [], set(), set()
         cut.issued.append(op)
         cut.computed.append(op)
-        if op in number_of:
-            for register in op.writes:
-                owed[register] = {number_of[op]}
-    return [*cuts, cut], set[int]().union(*owed.values())
+        if op in debt_of:
+            debts |= debt_of[op]
+    return [*cuts, cut], debts

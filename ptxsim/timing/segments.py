@@ -1,5 +1,6 @@
 """A program as the timing core runs it: segments of steps, and what is computed for each."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from ptxsim.functional.blocks import Block, distinct_blocks
 from ptxsim.functional.meetings import BlockBarrier
 from ptxsim.functional.memory_ops import Receiver
 from ptxsim.functional.ops import WEAK, Op
-from ptxsim.functional.plans import Plan
+from ptxsim.functional.plans import Plan, touched_by
 from ptxsim.functional.program import Program
 from ptxsim.settings import Settings
 from ptxsim.timing.compiler import emit
@@ -37,6 +38,12 @@ class Stretch:
 
 def _synchronises(op: Op) -> bool:
     return op.ordering is not WEAK or op.polls or isinstance(op, BlockBarrier)
+
+
+def _bit_numbers(bits: int) -> Iterator[int]:
+    while bits:
+        yield (bits & -bits).bit_length() - 1
+        bits &= bits - 1
 
 
 class Schedule:
@@ -68,19 +75,17 @@ class Schedule:
             inbox.take()
 
     def _add(self, block: Block, cuts: list[Cut]) -> Segment:
-        live, following = block.live_after, None
+        live, following = block.live_after.among(touched_by(block.ops)), None
         for cut in reversed(cuts):
             plan = Plan(cut.computed, live)
             live = plan.live_before
             issued = [op for op in cut.issued if (step := self._steps[op]).slots or not step.is_plain]
             issued = issued or cut.issued[-1:]
             steps = [self._steps[op] for op in issued]
-            deliveries = [self._deliveries[number] for number in sorted(cut.needs)]
-            segment = Segment(len(self.stretches), steps, 0, block.patience)
+            deliveries = [self._deliveries[number] for number in _bit_numbers(cut.needs)]
+            segment = Segment(len(self.stretches), steps, cut.needs, block.patience)
             # Lanes on another path may still be owed the result of one of the segment's own loads.
-            segment.needs = segment.incurs
-            for load, _ in deliveries:
-                segment.needs |= self._steps[load].debt
+            segment.needs |= segment.incurs
             segment.next, following = following, segment
             self._segments.append(segment)
             self.stretches.append(

@@ -7,12 +7,12 @@ read ptxas puts a wait of its own, which Triton counts on at times, and so do we
 
 from collections.abc import Iterator
 
-from ptxsim.functional.blocks import Block, live_after_each, predecessors, reachable
+from ptxsim.functional.blocks import Block, liveness_of, predecessors, reachable
 from ptxsim.functional.calls import Call, Return
 from ptxsim.functional.meetings import Align
 from ptxsim.functional.operands import Register
 from ptxsim.functional.ops import Compute, Op, Origin
-from ptxsim.functional.plans import step_back
+from ptxsim.functional.plans import step_back, touched_by
 from ptxsim.functional.program import Program
 from ptxsim.functional.tensor.ops import (
     CommitGroup,
@@ -25,6 +25,7 @@ from ptxsim.functional.tensor.ops import (
 )
 from ptxsim.functional.tensor.promises import NOTHING
 from ptxsim.ptx.flow import propagate
+from ptxsim.ptx.liveness import LiveSet
 from ptxsim.ptx.types import PRED
 
 OLDEST = 63  # an age counts the commits since a multiplication, up to this
@@ -57,10 +58,10 @@ def follow_accumulators(program: Program, entry: Block, blocks: list[Block]) -> 
 
     # One at a time, since a wait may make those after it needless.
     while True:
-        entering = propagate(blocks[::-1], sources.__getitem__, transfer)
+        entering = propagate(blocks[::-1], sources.__getitem__, transfer, set[int]())
         if not any(_add_wait(program, block, _ages_in(entering[block]), oldest) for block in blocks[::-1]):
             break
-    for block, live in live_after_each(blocks).items():
+    for block, live in liveness_of(blocks).after.items():
         block.ops = list(_rewritten(block, _ages_in(entering[block]), live, oldest))
 
 
@@ -120,8 +121,8 @@ def _add_wait(program: Program, block: Block, ages: Ages, oldest: int) -> bool:
     return False
 
 
-def _rewritten(block: Block, ages: Ages, live: set[int], oldest: int) -> Iterator[Op]:
-    live, live_after = set(live), {}
+def _rewritten(block: Block, ages: Ages, live_at_end: LiveSet, oldest: int) -> Iterator[Op]:
+    live, live_after = live_at_end.among(touched_by(block.ops).union(ages)), {}
     for op in reversed(block.ops):
         if isinstance(op, WaitForSums):
             live_after[op] = set(live)

@@ -7,7 +7,7 @@ from ptxsim.functional.calls import Routine
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.program import Program
 from ptxsim.functional.stack import aligned
-from ptxsim.ptx.flow import live_sets
+from ptxsim.ptx.liveness import Liveness, LiveSet
 from ptxsim.timing.compiler.graph import Emitted, Value
 from ptxsim.timing.compiler.listing import Listing
 
@@ -25,7 +25,7 @@ _STEPS = (32, 40, 48, 56, 64, 72, 80, 96, 128, 168, _MOST_REGISTERS)
 class Pressure:
     """The words in use as a block's instructions issue, in any order."""
 
-    def __init__(self, items: list[Emitted], entering: int, live_after: set[int]) -> None:
+    def __init__(self, items: list[Emitted], entering: int, live_after: LiveSet) -> None:
         self.words = self.most = entering
         self._uses: dict[Value, int] = {}
         last: dict[int, Value] = {}  # by name
@@ -35,7 +35,7 @@ class Pressure:
                 last.setdefault(value.name, value)
             for value in item.outputs:
                 last[value.name] = value
-        for name in live_after.intersection(last):
+        for name in live_after.among(set(last)):
             self._uses[last[name]] = self._uses.get(last[name], 0) + 1
 
     def growth(self, item: Emitted) -> int:
@@ -69,19 +69,22 @@ class RegisterUse:
         self._words: dict[int, int] = {}
         self._cheap: set[int] = set()
         self._constants: dict[Block, int] = {}
-        self._entering: dict[Block, int] = {}
         exposed, written = {}, {}
         for block in program.blocks:
             exposed[block], written[block] = self._names(listing[block])
-        self._live_after = live_sets(program.blocks[::-1], Block.successors, exposed, written)
+        self._live = Liveness(program.blocks[::-1], Block.successors, exposed, written)
+        self._bits_by_words = {
+            words: self._live.bits_of([name for name in self._words if self._words[name] == words])
+            for words in set(self._words.values())
+        }
         for block in self.blocks:
-            live = self._live_after[block] - written[block] | exposed[block]
-            self._entering[block] = sum([self._words[name] for name in live])
             constants = {value for item in listing[block] for value in item.constants}
             self._constants[block] = min(sum([value.words or 1 for value in constants]), _MOST_CONSTANTS)
 
     def pressure(self, block: Block) -> Pressure:
-        return Pressure(self._listing[block], self._entering[block], self._live_after[block])
+        return Pressure(
+            self._listing[block], self._words_in(self._live.before[block]), self._live.after[block]
+        )
 
     def budget(self) -> int:
         """The registers that ptxas allows itself: all that cost no occupancy, or all that it was given."""
@@ -90,7 +93,8 @@ class RegisterUse:
         if "minnctapersm" in self._program.kernel.function.tuning:
             return self._limit()
         # To keep to a step, it computes about a third of the cheap long-lived values again.
-        least = max([self._as_written(b) - len(self._live_after[b] & self._cheap) // 3 for b in self.blocks])
+        cheap, after = self._live.bits_of(self._cheap), self._live.after
+        least = max([self._as_written(b) - (after[b].bits & cheap).bit_count() // 3 for b in self.blocks])
         return min([self._limit(), *[step for step in _STEPS if step >= least + OVERHEAD]])
 
     def registers(self, peaks: dict[Block, int]) -> int:
@@ -99,10 +103,14 @@ class RegisterUse:
         most = max([peak + self._constants[block] for block, peak in peaks.items()])
         return max(most + OVERHEAD, _LEAST_REGISTERS if is_inlined else _LEAST_WITH_CALLS)
 
+    def _words_in(self, live: LiveSet) -> int:
+        return sum([words * (live.bits & bits).bit_count() for words, bits in self._bits_by_words.items()])
+
     def _as_written(self, block: Block) -> int:
-        live = set(self._live_after[block])
-        words = most = sum([self._words[name] for name in live])
-        for item in reversed(self._listing[block]):
+        items, after = self._listing[block], self._live.after[block]
+        live = after.among({value.name for item in items for value in (*item.operands, *item.outputs)})
+        words = most = self._words_in(after)
+        for item in reversed(items):
             for value in item.outputs:
                 if value.name in live:
                     live.remove(value.name)

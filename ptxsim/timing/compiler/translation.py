@@ -1,6 +1,7 @@
 """Follows values through a program, to find the ops that become instructions and what each waits for."""
 
 from collections import Counter
+from collections.abc import Container
 from functools import cache
 from itertools import chain
 
@@ -64,7 +65,7 @@ class Translator:
         self._entering: dict[int, Value] = {}
         self._last_read: dict[int, int] = {}
         self._last_write: dict[int, int] = {}
-        self._live_after: set[int] = set()
+        self._live_after: Container[int] = ()
 
     def add(self, run: list[Block]) -> None:
         self._run_start, self._live_after = len(self._items), run[-1].live_after
