@@ -27,9 +27,9 @@ def step_back(live: set[int], op: Op) -> None:
 class Plan:
     """Ops to run in a row, each with the registers that die at it."""
 
-    def __init__(self, ops: Sequence[Op], live_after: set[int]) -> None:
+    def __init__(self, ops: Sequence[Op], live: set[int]) -> None:
+        """Turns `live` from the registers that are live after the ops into those that are live before."""
         self._steps: list[tuple[Op, tuple[int, ...]]] = []
-        self.live_before = live = set(live_after)
         for op in reversed(ops):
             self._steps.append((op, tuple((op.reads | op.writes) - live)))
             step_back(live, op)

@@ -78,7 +78,6 @@ class Schedule:
         live, following = block.live_after.among(touched_by(block.ops)), None
         for cut in reversed(cuts):
             plan = Plan(cut.computed, live)
-            live = plan.live_before
             issued = [op for op in cut.issued if (step := self._steps[op]).slots or not step.is_plain]
             issued = issued or cut.issued[-1:]
             steps = [self._steps[op] for op in issued]

@@ -29,16 +29,17 @@ def written_offset(op: MemoryOp) -> int | None:
     return None
 
 
-def fold_address(access: Emitted, maker: Maker) -> None:
-    """An access adds a constant to its register for nothing."""
-    assert access.base is not None
-    assert access.offset is not None
-    while (add := maker(access.base, False)) and add.role == "add":
-        base, constant = add.inputs if add.inputs[1].parts == () else reversed(add.inputs)
-        if constant.bits is None or abs(step := _signed(constant.bits, access.base.words)) >= _MOST_OFFSET:
-            return
-        access.inputs[0] = access.base = base
-        access.offset += step
+def split_address(address: Value, maker: Maker, known: dict[Value, tuple[Value, int]]) -> tuple[Value, int]:
+    """A register and a constant, which an access adds for nothing. `known` saves retracing a long chain."""
+    base, offset = address, 0
+    while base not in known and (add := maker(base, False)) and add.role == "add":
+        earlier, constant = add.inputs if add.inputs[1].parts == () else reversed(add.inputs)
+        if constant.bits is None or abs(step := _signed(constant.bits, base.words)) >= _MOST_OFFSET:
+            break
+        base, offset = earlier, offset + step
+    base, rest = known.get(base, (base, 0))
+    known[address] = base, offset + rest
+    return known[address]
 
 
 def fold(item: Emitted, maker: Maker) -> None:

@@ -13,7 +13,7 @@ from ptxsim.functional.program import Program
 from ptxsim.functional.special import DYNAMIC_SHARED_START
 from ptxsim.ptx.types import DType
 from ptxsim.timing.compiler.costs import expansion
-from ptxsim.timing.compiler.folding import fold, fold_address, written_offset
+from ptxsim.timing.compiler.folding import fold, split_address, written_offset
 from ptxsim.timing.compiler.graph import (
     Emitted,
     Role,
@@ -65,11 +65,13 @@ class Translator:
         self._entering: dict[int, Value] = {}
         self._last_read: dict[int, int] = {}
         self._last_write: dict[int, int] = {}
+        self._addresses: dict[Value, tuple[Value, int]] = {}
         self._live_after: Container[int] = ()
 
     def add(self, run: list[Block]) -> None:
         self._run_start, self._live_after = len(self._items), run[-1].live_after
         self._held, self._entering, self._last_read, self._last_write = {}, {}, {}, {}
+        self._addresses = {}
         for position, op in enumerate(chain.from_iterable([block.ops for block in run]), self._run_start):
             for register in op.reads:
                 self._last_read[register] = position
@@ -170,9 +172,10 @@ class Translator:
             ]
             item.offset = written_offset(op)
             if address and item.offset is not None:
-                item.base = item.inputs[0]
                 if self._optimises and not any(address[0] in data.registers for data in op.data):
-                    fold_address(item, self._maker)
+                    item.inputs[0], added = split_address(item.inputs[0], self._maker, self._addresses)
+                    item.offset += added
+                item.base = item.inputs[0]
             if op.space == "const" and not op.guard and are_immediate(item.inputs):
                 return self._constant(item, is_immediate=False)
             # Only shared and local addresses can be constants in the instruction itself.
