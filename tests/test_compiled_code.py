@@ -6,10 +6,12 @@ from types import GetSetDescriptorType
 
 import numpy as np
 import pytest
-from harness import launch
+from harness import kernel_source
 from wgmma_kernels import COMMIT, FENCE, wait
 
+import ptxsim
 from ptxsim.functional.ops import Op
+from ptxsim.garbage import without_garbage_collection
 
 
 def descendants(kind):
@@ -63,20 +65,26 @@ def test_the_collector_tracks_every_compiled_class():
         "cp.async.ca.shared.global [tile], [%x], 4; cp.async.commit_group; cp.async.wait_group 0;",
         "mbarrier.arrive.shared.b64 %rd1, [bar]; mbarrier.test_wait.shared.b64 %p1, [bar], %rd1;",
         "@%p2 cp.async.bulk.global.shared::cta.bulk_group [%x+16], [tile], 16; cp.async.bulk.commit_group;",
-        f"{FENCE} wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {{%f0, %f1, %f2, %f3}}, 0, 0, 0, 1, 1, 0, 0; {COMMIT} {wait(0)}",
+        "@%p2 mbarrier.expect_tx.shared.b64 [bar], 16; @%p2 cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [tile], [%x], 16, [bar];",
+        f"{FENCE} wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {{%f0, %f1, %f2, %f3}}, 0, 0, 0, 1, 1, 0, 0; {COMMIT} {wait(0)} st.global.f32 [%x], %f0;",
     ],
 )
 def test_a_long_launch_leaves_nothing_behind(work):
-    """mypyc never frees a vec that reaches compiled code by way of the interpreter."""
-    turns = 400
+    """mypyc never frees a vec that comes by way of the interpreter, and makes cycles of some closures."""
     body = f""".shared .align 128 .b8 tile[2048]; .shared .b64 bar; setp.eq.u32 %p2, %t, 0;
         @%p2 mbarrier.init.shared.b64 [bar], 128; bar.sync 0; mov.u32 %r0, 0; mov.u32 %r2, tile;
-        AGAIN: {work} add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, {turns}; @%p0 bra AGAIN;"""
+        ld.global.u32 %r3, [%x+32];
+        AGAIN: {work} add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, %r3; @%p0 bra AGAIN;"""
+    kernel = ptxsim.Device().load_source(kernel_source(body, "x")).get_function("k")
 
-    def blocks_after_a_launch():
-        launch(body, {"x": np.zeros(8, np.uint32)}, block=128)
+    def left_after(turns):
+        """The objects in cycles, and then all that cannot be freed."""
         gc.collect()
-        return sys.getallocatedblocks()
+        with without_garbage_collection():
+            kernel(1, 128, (np.array([0] * 8 + [turns], np.uint32),))
+            return gc.collect(), sys.getallocatedblocks()
 
-    counts = [blocks_after_a_launch() for _ in range(4)]
-    assert min(np.diff(counts)) < turns / 4
+    turns = 400
+    in_cycles, blocks = zip(*[left_after(turns) for _ in range(4)], strict=True)
+    assert min(np.diff(blocks)) < turns / 4
+    assert min(in_cycles) - left_after(4)[0] < turns / 4

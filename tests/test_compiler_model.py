@@ -54,6 +54,15 @@ def test_an_indexed_load_is_one_multiply_and_the_load():
     assert instructions(body, optimise=False) == [line.split()[0] for line in body.strip().splitlines()]
 
 
+def test_every_link_of_a_chain_of_addresses_folds_into_its_load():
+    links = [f"add.s64 %rd{k}, %rd{k - 1}, {8 * k};" for k in range(1, 6)]
+    order = [2, 5, 1, 3, 5, 4]
+    loads = [f"ld.volatile.global.u32 %r{n}, [%rd{k}+4];" for n, k in enumerate(order)]
+    items = listing("\n".join(["mad.wide.u32 %rd0, %t, 4, %x;", *links, *loads]))
+    assert [items[link].count for link in links] == [0] * 5
+    assert [items[load].offset for load in loads] == [4 + 4 * k * (k + 1) for k in order]
+
+
 @pytest.mark.parametrize(
     ("work", "expected"),
     [

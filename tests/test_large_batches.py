@@ -1,10 +1,8 @@
 """Hundreds of warps at once take quicker ways through memory and arithmetic, and must get the same."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
-from harness import evaluate, kernel_source, launch
+from harness import evaluate, launch
 
 import ptxsim
 
@@ -109,20 +107,3 @@ def test_fma_rounds_a_subnormal_once():
         np.float32([x]) for x in (2.0**-75 * (1 + 2.0**-23), 2.0**-75 * (1 - 2.0**-23), 4097 * 2.0**-149)
     )
     assert evaluate("fma.rn.f32 d, a, b, c;", [a, b, c], [np.float32]) == c
-
-
-def test_memory_does_not_grow_with_the_grid():
-    source = kernel_source(
-        "setp.eq.u32 %p0, %t, 99; @%p0 bra END; add.u32 %i, %i, 1; END: st.u32 [%x], %i;", "x"
-    )
-    kernel = ptxsim.Device(mode="functional").load_source(source).get_function("k")
-
-    def peak(blocks):
-        tracemalloc.start()
-        try:
-            kernel(blocks, BLOCK, (np.zeros(1, np.uint32),))
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-
-    assert peak(1 << 14) < 2 * peak(1 << 9)

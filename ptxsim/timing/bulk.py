@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from mypy_extensions import mypyc_attr
@@ -81,11 +82,7 @@ class TimedCopyUnit(CopyUnit):
             lines = _Lines(op, transfer.destination, transfer.lane, self._memory, self._footprints)
             return Flush(lines.sectors, latency, self._groups[transfer.slot], lambda: lines.writing(transfer))
 
-        def land(words: Array, now: int) -> None:
-            transfer.write(words)
-            for offset in transfer.barriers:
-                barriers.update(offset, bytes_expected(-transfer.byte_count), now)
-
+        land = partial(_land, transfer, barriers)
         if isinstance(source, Span) and source.space == "global":
             lines = _Lines(op, source, transfer.lane, self._memory, self._footprints)
             gather = lines.reading()
@@ -142,6 +139,12 @@ class TimedCopyUnit(CopyUnit):
         masks = batch.masks(access.active)
         sectors = -(-np.bitwise_count(masks).astype(np.int64) * access.size // SECTOR_BYTES)
         self._add(op, Crossing(packed(masks), sectors.tolist(), self._cluster_latency))
+
+
+def _land(transfer: Transfer, barriers: Mbarriers, words: Array, now: int) -> None:
+    transfer.write(words)
+    for offset in transfer.barriers:
+        barriers.update(offset, bytes_expected(-transfer.byte_count), now)
 
 
 class _Lines:
