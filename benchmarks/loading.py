@@ -37,6 +37,10 @@ _STRETCH = """\
 _SHAPES = {
     "straight": _STRETCH,
     "branches": "\tsetp.lt.u32 \t%p{2}, %r1, {offset};\n\t@%p{2} bra \t$L{2};\n" + _STRETCH + "$L{2}:\n",
+    # Each %f{5} is live from the start, since its only write may be skipped.
+    "skips": "\tsetp.lt.u32 \t%p{2}, %r1, {offset};\n\t@%p{2} bra \t$L{2};\n"
+    + _STRETCH
+    + "$L{2}:\n\tadd.f32 \t%f1, %f1, %f{5};\n",
     "loops": "$L{2}:\n" + _STRETCH + "\tsetp.lt.f32 \t%p{2}, %f1, %f{3};\n\t@%p{2} bra \t$L{2};\n",
 }
 

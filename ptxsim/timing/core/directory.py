@@ -29,9 +29,10 @@ class Directory:
 
     def put(self, fill: Fill, goes_first: bool) -> None:
         """A line that is here already keeps its age. A new one is the youngest, unless it `goes_first`."""
-        if self.count == len(self._ages):
-            self._grow()
         place = self._place(fill.line)
+        if self._lines[place] == _VACANT and self.count == len(self._ages):
+            self._grow()
+            place = self._place(fill.line)
         self._fills[place] = fill
         if self._lines[place] == _VACANT:
             if goes_first:
