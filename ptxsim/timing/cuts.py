@@ -49,7 +49,7 @@ def _cut(
     """Cut a block that is entered with the given debts. Also return those left at its end."""
 
     def owed(registers: set[int]) -> int:
-        return debts and debts & reduce(or_, map(writers.__getitem__, writers.keys() & registers), 0)
+        return debts & reduce(or_, map(writers.__getitem__, writers.keys() & registers), 0)
 
     cut = Cut([], [], 0)
     cuts = []
@@ -60,8 +60,9 @@ def _cut(
 
     for op in ops:
         touched = op.reads | op.writes
-        needs = debts if isinstance(op, _LEAVES_FUNCTION) else owed(touched)
+        needs = debts and owed(touched)
         if op is terminator:
+            needs = debts if isinstance(op, _LEAVES_FUNCTION) else needs
             must_wait = bool(put_off)
         else:
             must_wait = not (touched.isdisjoint(late_writes) and op.writes.isdisjoint(late_reads))
