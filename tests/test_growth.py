@@ -34,6 +34,18 @@ def test_timed_memory_does_not_grow_with_the_grid():
     assert large < 1.2 * small
 
 
+def test_a_seeded_run_does_not_remember_each_line_that_an_sm_has_read():
+    def run(turns):
+        body = f"""mad.wide.u32 %rd0, %t, 128, %x; mov.u32 %r0, 0;
+            AGAIN: ld.volatile.global.u32 %r1, [%rd0]; add.u64 %rd0, %rd0, 4096;
+            add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, {turns}; @%p0 bra AGAIN;"""
+        launch(body, {"x": x}, grid=16, block=32, seed=1)
+
+    x = np.zeros(1 << 17, np.uint32)
+    run(1)  # pays for the imports
+    assert peak(run, 128) < 1.2 * peak(run, 32)
+
+
 SKIP = "setp.eq.u32 %p1, %t, 99; @%p1 bra L{k};"
 USE = "add.u32 %r0, %r0, v{k};"
 SHAPES = {

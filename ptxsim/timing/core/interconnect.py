@@ -140,6 +140,11 @@ class Port:
         packet.arrives_at = arrival
         self.calendar.add(arrival, packet)
 
+    def note_arrival(self, line: i64, now: i64) -> None:
+        """Later packets have nothing to stay behind, once the last one for a line has arrived."""
+        if self._must_keep_order and self._last_arrival.get(line) == now:
+            del self._last_arrival[line]
+
     def reply(self, leaves_at: i64, sectors: i64, now: i64) -> i64:
         """When a reply is back. It is charged to the link now, so a slow one holds up no other."""
         cycle = max(leaves_at, self._inward.reserve(now + self.l2.latency, sectors))

@@ -38,6 +38,7 @@ class Packet(Event):
 
     def fire(self, now: int) -> None:
         on_arrival, tap = self.effect.on_arrival, self.port.tap
+        self.port.note_arrival(self.line, now)
         if on_arrival is not None:
             on_arrival(self.row, self.line)
         self.reach_l2(now)
