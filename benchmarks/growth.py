@@ -27,6 +27,8 @@ def _resident_mib(field: str) -> float:
 def memory_mib(name: str, mode: str, scale: int, check: bool) -> tuple[float, float]:
     """The buffers, and the most that the launch adds to the process."""
     work = WORKLOADS[name](scale)
+    for buffer in work.buffers:
+        buffer += 0  # zeros take no memory until they are written
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     before = _resident_mib("VmRSS")
     work.launch(ptxsim.Device(work.gpu, mode, check))
