@@ -6,7 +6,7 @@ from typing import Any
 
 import ptxsim
 from ptxsim.config.loading import load_settings
-from ptxsim.config.overrides import by_key
+from ptxsim.config.scale_model import narrowing
 from ptxsim.config.settings import Settings
 
 KERNELS = Path(__file__).parent / "kernels"
@@ -23,7 +23,6 @@ CARDS: dict[str, dict[str, dict[str, Any]]] = {
         "h100_pcie": {"sm.count": 114, "sm.clock_mhz": 1755, "dram.gb_per_s": 2000},
     },
 }
-_WHOLE_CHIP_RATES = ("l2.bridge_bytes_per_cycle", "dram.gb_per_s", "dispatch.blocks_per_cycle")
 
 
 @dataclass(frozen=True)
@@ -46,20 +45,13 @@ class Machine:
         whole = self.settings
         if not self.may_shrink or sms >= whole.sm.count:
             return self
-        width = sms / whole.sm.count
-        channels = 2 * max(round(whole.dram.channels * width / 2), 1)  # L2 may have two halves
-        slices = channels * max(whole.l2.slices // whole.dram.channels, 1)
-        factors = dict.fromkeys(_WHOLE_CHIP_RATES, width)
-        factors["l2.slice_bytes_per_cycle"] = width * whole.l2.slices / slices
-        changes = {key: _times(by_key(whole)[key], factor) for key, factor in factors.items()}
-        changes |= {"sm.count": sms, "dram.channels": channels, "l2.slices": slices}
-        return replace(self.having(changes), width=width)
+        return replace(self.having(narrowing(whole, sms)), width=sms / whole.sm.count)
 
     def with_capacity(self, share: float) -> "Machine":
         """A smaller L2. The caller shrinks its working set by `capacity`."""
         if not self.may_shrink or share >= 1:
             return self
-        return replace(self.having({"l2.size": _times(self.settings.l2.size, share)}), capacity=share)
+        return replace(self.having({"l2.size": round(self.settings.l2.size * share)}), capacity=share)
 
     def load(self, curve: str) -> tuple[ptxsim.Device, ptxsim.Module]:
         device = ptxsim.Device(self.gpu, config=self.config)
@@ -68,7 +60,3 @@ class Machine:
     def gb_per_s(self, moved_bytes: float, cycles: float) -> float:
         """The rate of the whole card."""
         return moved_bytes / cycles * self.settings.sm.clock_mhz / 1000 / self.width
-
-
-def _times(value: float, factor: float) -> float:
-    return round(value * factor) if isinstance(value, int) else value * factor

@@ -35,9 +35,12 @@ class Device:
         *,
         warm: bool = False,
         max_cycles: int | None = None,
+        sample: bool = False,
     ) -> None:
         machine = load_machine(gpu, config or {})
-        self._attach(System(machine, mode, check=check, seed=seed, warm=warm, max_cycles=max_cycles))
+        self._attach(
+            System(machine, mode, check=check, seed=seed, warm=warm, max_cycles=max_cycles, sample=sample)
+        )
 
     @classmethod
     def of(cls, system: System) -> "Device":

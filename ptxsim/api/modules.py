@@ -74,14 +74,15 @@ class Kernel:
         watch: Sequence[str] = (),
         profile: bool = False,
         trace: bool = False,
+        time_only: bool = False,
     ) -> Report:
         """Launch. `progress` is called now and then with the blocks done and the warp instructions run.
 
         `watch` lists elements, such as "data[0]", whose events go into `report.watched`.
-        `profile` fills in `report.lines`, and `trace` `report.timeline`.
+        `profile` fills in `report.lines`, and `trace` `report.timeline`. `time_only` changes no memory.
         """
         config, stream = configuration(grid, block, shared_mem, cluster), self.context.legacy_stream
-        probes = Probes(progress, watch, profile, trace)
+        probes = Probes(progress, watch, profile, trace, time_only)
         with self.host.launching(), self.prepared(config, args, probes, stream.priority) as work:
             self.context.submit(work, stream)
             self.host.wait_for([work])

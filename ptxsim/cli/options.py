@@ -34,6 +34,14 @@ gpus_option = click.option(
     metavar="N",
 )
 warm_option = click.option("--warm", is_flag=True, help="Start each L1 with copies of the buffers.")
+sample_option = click.option(
+    "--sample",
+    is_flag=True,
+    help="Estimate a large launch's time from some of its blocks. The rest just run.",
+)
+time_only_option = click.option(
+    "--time-only", is_flag=True, help="Like --sample, but run no other blocks, and change no buffer."
+)
 watch_option = click.option(
     "--watch", multiple=True, metavar="NAME[INDEX]", help="List every event on this element."
 )

@@ -32,6 +32,8 @@ from ptxsim.tools.plan import Plan
 @options.mode_option
 @options.seed_option
 @options.registers_option
+@options.sample_option
+@options.time_only_option
 @click.option("--save", type=options.OUTPUT, metavar="OUT.npz", help="Save the buffers.")
 @options.profile_option
 @options.html_option
@@ -49,6 +51,8 @@ def run(
     mode: str,
     seed: int,
     registers: int | None,
+    sample: bool,
+    time_only: bool,
     save: Path | None,
     profile: bool,
     html: Path | None,
@@ -66,8 +70,10 @@ def run(
     suppressions = Suppressions(suppress)
     if not expect and any(value is not None for value in tolerances.values()):
         raise Error("a tolerance needs --expect")
+    if time_only and (save or expect):
+        raise Error("--time-only computes no outputs, so it cannot go with --save or --expect")
     given = replace(given, assignments=options.with_registers(given.assignments, registers))
-    plan = replace(plan_of(given), mode=mode, seed=seed)
+    plan = replace(plan_of(given), mode=mode, seed=seed, sample=sample or time_only, time_only=time_only)
     if expect:  # imported here to keep a plain run's start quick
         from ptxsim.cli.expecting import read_expected
         from ptxsim.tools.hardware.comparison import differences_from
@@ -89,6 +95,7 @@ def run(
 
     compared = [(d.name, f"{d.differing:,} of {d.elements:,} differ from --expect") for d in differences]
     launch = _ended(given, plan, report, finished=changes is not None)
+    buffers = [("buffers", "not computed")] if time_only and launch.finished else buffer_rows(changes)
     try:
         if as_json:
             fields = asdict(replace(report, lines=report.lines if profile else [], timeline={}))
@@ -96,7 +103,7 @@ def run(
                 fields["expected"] = list(map(difference_fields, differences))
             click.echo(json_text(fields))
         else:
-            _print(launch, changes, profile)
+            _print(launch, buffers, profile)
             if differences:
                 print_expectations(differences)
     finally:  # even if nobody reads the report to its end
@@ -109,7 +116,7 @@ def run(
         if html:
             from ptxsim.report.page import launch_page
 
-            write_text(html, launch_page(replace(launch, buffers=buffer_rows(changes) + compared)))
+            write_text(html, launch_page(replace(launch, buffers=buffers + compared)))
         if trace:
             from ptxsim.report.trace import trace_json
 
@@ -142,8 +149,8 @@ def _ended(given: LaunchOptions, plan: Plan, report: Report, finished: bool) -> 
     )
 
 
-def _print(launch: EndedLaunch, changes: list[BufferChange] | None, profile: bool) -> None:
-    print_run(launch.title, launch.report, changes, launch.verdict())
+def _print(launch: EndedLaunch, buffers: list[tuple[str, str]], profile: bool) -> None:
+    print_run(launch.title, launch.report, buffers, launch.verdict())
     if profile:
         print_profile(plain_console(), launch)
 

@@ -37,6 +37,8 @@ from ptxsim.tools.sweep import check_metrics, points_of, run_sweep
     "--metric", "metrics", multiple=True, metavar="NAME", help="Add a metric to the table and plot."
 )
 @options.seed_option
+@options.sample_option
+@options.time_only_option
 @click.option(
     "--csv",
     type=options.OUTPUT,
@@ -53,6 +55,8 @@ def sweep(
     vary: tuple[str, ...],
     metrics: tuple[str, ...],
     seed: int,
+    sample: bool,
+    time_only: bool,
     csv: Path | None,
     plot: Path | None,
     workers: Workers,
@@ -60,7 +64,7 @@ def sweep(
 ) -> None:
     """Run a kernel under a grid of settings. Show what it costs under each."""
     check_outputs(given.inputs, {"--csv": csv, "--plot": plot})
-    plan = replace(plan_of(given), seed=seed)
+    plan = replace(plan_of(given), seed=seed, sample=sample or time_only, time_only=time_only)
     axes = _axes(plan, options.overrides(given.assignments), vary)
     if metrics:
         check_metrics(metrics, max(axes.get("group.size", [plan.machine.settings.group.size])))

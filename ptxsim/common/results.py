@@ -4,6 +4,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+# The metrics of a launch whose cost was estimated from a sample
+SAMPLED_BLOCKS = "ptxsim__sample_blocks.sum"
+SAMPLE_ERROR = "ptxsim__sample_uncertainty.pct"
+
 
 class Site(NamedTuple):
     """An instruction that a finding is about."""

@@ -28,6 +28,13 @@ def overridden(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
     return settings
 
 
+def derived(settings: Settings, values: Mapping[str, Any]) -> Settings:
+    """With values that ptxsim has worked out, which may lie beyond the limits on a user's."""
+    for key, value in values.items():
+        settings = _replaced(settings, key, value)
+    return settings
+
+
 def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
         if isinstance(value, Mapping):

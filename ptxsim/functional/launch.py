@@ -1,6 +1,7 @@
 """One launch of a kernel, as both modes see it."""
 
 from collections.abc import Hashable
+from copy import copy
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
@@ -59,6 +60,7 @@ class Launch:
     device_runtime: DeviceRuntime | None = None  # if it can launch others
     listeners: list[Listener] = field(default_factory=list)
     printed: list[str] = field(default_factory=list)
+    chosen_blocks: list[int] = field(default_factory=list)  # if it is a part of another
 
     def __post_init__(self) -> None:
         self.blocks = prod(self.grid)
@@ -72,6 +74,13 @@ class Launch:
         self.resident_blocks = min(self.blocks, most - most % self.blocks_per_cluster)
         self.has_remote_addresses = self.blocks_per_cluster > 1 and reaches_cluster(self.program.module)
         self.lacks_dynamic_shared = self.program.uses_dynamic_shared and not self.dynamic_shared
+
+    def part(self, blocks: list[int], sm_count: int) -> "Launch":
+        """Only these blocks, on so many SMs. Their threads still see the whole grid."""
+        part = copy(self)
+        part.chosen_blocks, part.blocks, part.sm_count, part.printed = blocks, len(blocks), sm_count, []
+        part.resident_blocks = max(min(len(blocks), sm_count * self.blocks_per_sm), self.blocks_per_cluster)
+        return part
 
     def position_of(self, block: Any) -> tuple[Any, Any, Any]:
         """A block's %ctaid. Blocks are numbered cluster by cluster, and by rank within one."""

@@ -7,7 +7,7 @@ from ptxsim.ir.calls import Call
 from ptxsim.ir.control import Block
 from ptxsim.ir.flow import Loop, components, convergent_order
 from ptxsim.ir.liveness import Liveness
-from ptxsim.ir.memory_ops import Load
+from ptxsim.ir.memory_ops import Load, MemoryOp
 from ptxsim.ir.ops import Op, step_back, touched_by
 
 # Turns of a loop, with no lane leaving it, after which its lanes let others run.
@@ -134,3 +134,15 @@ def steering_ops(ops: Sequence[Op], ends: Sequence[Op]) -> set[Op]:
             steering.update(found)
             pending += found
     return steering
+
+
+def may_poll_global_memory(blocks: list[Block]) -> bool:
+    """Whether some loop may be waiting for other blocks, other grids or the host."""
+    return any(
+        isinstance(op, Call)
+        or (isinstance(op, MemoryOp) and op.polls and op.is_wanted and op.space in ("global", "generic"))
+        for turn in blocks
+        if turn.yield_threshold
+        for block in turn.loop
+        for op in block.ops
+    )

@@ -103,6 +103,8 @@ class Return(Terminator):
 class SystemCall(Action):
     """A call of a function that the driver supplies."""
 
+    only_prints = False
+
     def __init__(
         self, origin: Origin, meaning: Meaning, arguments: list[Argument], results: list[Argument]
     ) -> None:

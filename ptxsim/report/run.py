@@ -6,7 +6,7 @@ from typing import NamedTuple
 import click
 
 from ptxsim.common.arrays import Array, unequal
-from ptxsim.common.results import Report
+from ptxsim.common.results import SAMPLE_ERROR, SAMPLED_BLOCKS, Report
 from ptxsim.report.terminal import counted, finding_text, plain_console, print_rows
 from ptxsim.report.watch import watch_table
 
@@ -24,16 +24,15 @@ class BufferChange(NamedTuple):
 
 
 def print_run(
-    title: str, report: Report, changes: list[BufferChange] | None, verdict: Sequence[tuple[str, str]]
+    title: str, report: Report, buffers: Sequence[tuple[str, str]], verdict: Sequence[tuple[str, str]]
 ) -> None:
-    """`changes` is None if the launch did not finish."""
-    console = plain_console()
+    console, is_sampled = plain_console(), SAMPLED_BLOCKS in report.metrics
     if report.output:
         click.echo(report.output.removesuffix("\n").encode(errors="surrogateescape"))
     console.print(title, style="bold")
-    rows = [*buffer_rows(changes), *cost_rows(report), *verdict]
+    rows = [*buffers, *cost_rows(report), *verdict]
     if not report.findings:
-        rows.append(("findings", "none"))
+        rows.append(("findings", "none, but a sample cannot find stale reads" if is_sampled else "none"))
     if report.suppressed:
         rows.append(("suppressed", counted(len(report.suppressed), "finding")))
     print_rows(console, rows)
@@ -47,6 +46,7 @@ def print_run(
 
 
 def buffer_rows(changes: list[BufferChange] | None) -> list[tuple[str, str]]:
+    """`changes` is None if the launch did not finish."""
     if changes is None:
         return [("buffers", "untouched: the launch did not finish")]
     rows = []
@@ -75,6 +75,11 @@ def cost_rows(report: Report) -> list[tuple[str, str]]:
     if report.cycles is None:
         return [("work", work)]
     rows = [("time", f"{report.cycles:,} cycles, {metrics['gpu__time_duration.sum'] / 1000:,.2f} us, {work}")]
+    if SAMPLED_BLOCKS in metrics:
+        blocks = counted(int(metrics[SAMPLED_BLOCKS]), "block")
+        rows.append(
+            ("sample", f"{blocks}; the time is an estimate, give or take {metrics[SAMPLE_ERROR]:.0f}%")
+        )
     private = [("L1 loads", L1_LOADS)]
     if f"{GROUP_LOADS}.sum" in metrics:
         private = [("L0 loads", L1_LOADS), ("L1 loads", GROUP_LOADS)]

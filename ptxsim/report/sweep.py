@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ptxsim.common.errors import Error, printable
+from ptxsim.common.results import SAMPLE_ERROR
 from ptxsim.report.terminal import plain_console, table
 from ptxsim.toolchain.names import demangled
 
@@ -55,6 +56,8 @@ def print_sweep(sweep: Sweep) -> None:
     console, rows = plain_console(), sweep.rows()
     columns = {key: [row["settings"][key] for row in rows] for key in sweep.points[0]}
     columns["cycles"] = [row["cycles"] for row in rows]
+    if any(SAMPLE_ERROR in row["metrics"] for row in rows):
+        columns["+-%"] = [round(row["metrics"].get(SAMPLE_ERROR, 0)) for row in rows]
     columns |= {name: [row["metrics"].get(name) for row in rows] for name in sweep.metrics}
     if outputs_differ := any(row["output"] == 2 for row in rows):
         columns["output"] = [row["output"] for row in rows]

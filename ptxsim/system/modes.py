@@ -140,14 +140,18 @@ class Timed(Mode):
     ) -> Engine:
         if not launch.is_timed:
             return self._untimed.engine_for(launch, monitors, on_stale_hit)
-        period = self._period or BusyPeriod(
-            self._settings, GlobalMemory(self._space, self._l2s, self.now), self.now
-        )
+        period = self._period or self._new_period()
         period.leave_windows()
         period.loop.events.now = max(period.loop.events.now, self.now - period.origin)
         self._engines.append(TimedEngine(launch, monitors, self._next_variation(), period, on_stale_hit))
         self._period = period
         return self._engines[-1]
+
+    def _new_period(self) -> BusyPeriod:
+        freed = self._space.freed_addresses()
+        for l2 in self._l2s.values():
+            l2.forget(freed)
+        return BusyPeriod(self._settings, GlobalMemory(self._space, self._l2s, self.now), self.now)
 
     def remove(self, engine: Engine) -> None:
         self._engines = [other for other in self._engines if other is not engine]

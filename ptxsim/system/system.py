@@ -46,6 +46,7 @@ class System:
         seed: int = 0,
         warm: bool = False,
         max_cycles: int | None = None,
+        sample: bool = False,
         listeners: Iterable[ListenerFactory] = (),
         selects: Callable[[str], bool] | None = None,
     ) -> None:
@@ -53,9 +54,15 @@ class System:
             raise Error(f"the mode must be timed or functional, not {mode!r}")
         self.is_timed = mode == "timed"
         limit = None if max_cycles is None else natural("the cycle limit", max_cycles)
-        variation = Variation(natural("the seed", seed), warm, limit)
+        variation = Variation(natural("the seed", seed), warm, limit, sample)
         if not self.is_timed and (warm or limit is not None):
             raise Error("warm caches and a cycle limit need timed mode")
+        if sample and not self.is_timed:
+            raise Error("sampling needs timed mode, since functional mode has no cycles")
+        if sample and (check or seed or warm or limit is not None):
+            raise Error(
+                "a sample times only some blocks, so it takes no checks, seed, warm caches or cycle limit"
+            )
         self.is_checked = check
         self.machine = machine
         self.space = AddressSpace()
@@ -238,7 +245,7 @@ class System:
         self.space.add_briefly(launch.parameters)
         try:
             launch.listeners += [make(launch) for make in self._listener_factories if launch.is_selected]
-            self.running.append(RunningGrid(work, self.mode))
+            self.running.append(RunningGrid(work, self.mode, is_alone=not self.running))
         except BaseException:
             self.space.release(launch.parameters)
             raise
@@ -288,8 +295,12 @@ class System:
         for grid in done:
             self._stop(grid, [])
             if not self.running:
-                self._go_idle(has_failed=False)
-            if not grid.work.prerequisite:
+                self._go_idle(undoes=grid.is_undone)
+            if grid.estimate and grid.work.started_at is not None:
+                self._at(
+                    max(grid.work.started_at + grid.estimate.cycles, self.mode.now), self._end, grid.work
+                )
+            elif not grid.work.prerequisite:
                 self._end(grid.work)
         return bool(done)
 
@@ -321,9 +332,9 @@ class System:
             self.space.release(grid.launch.parameters)
             grid.launch.listeners = []
 
-    def _go_idle(self, has_failed: bool) -> None:
-        """A launch that failed is undone, unless others ran beside it."""
-        self.space.close_undo_logs(undoes=has_failed and self._grids_since_idle == 1)
+    def _go_idle(self, undoes: bool) -> None:
+        """A launch cannot be undone if others ran beside it."""
+        self.space.close_undo_logs(undoes=undoes and self._grids_since_idle == 1)
         self._grids_since_idle = 0
 
     def _let_go(self, follower: Work, awaited: Work) -> None:
@@ -402,7 +413,7 @@ class System:
             while self.running:
                 self._stop(self.running[-1], None)
         finally:
-            self._go_idle(has_failed=True)
+            self._go_idle(undoes=True)
             for work in self.pending:
                 work.ended_at, work.is_cancelled = self.mode.now, True
                 work.awaits, work.followers = [], []

@@ -14,6 +14,7 @@ class BusyPeriod:
     """Its grids share one event queue, whose cycles count from the system's cycle `origin`."""
 
     def __init__(self, settings: Settings, memory: GlobalMemory, origin: int) -> None:
+        self.settings = settings
         self.memory = memory
         self.origin = origin
         self.loop = EventLoop()

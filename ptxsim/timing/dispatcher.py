@@ -71,6 +71,7 @@ class Dispatcher(BlockListener):
         self._groups: dict[int, GroupCache] = {}
         self._warps = vec[Warp | None]()  # by slot
         self._blocks: i64 = launch.blocks
+        self._chosen: list[int] = launch.chosen_blocks
         self._blocks_per_sm: i64 = launch.blocks_per_sm
         self._needs = Needs(launch.block_needs.warps, launch.block_needs.registers, launch.block_needs.shared)
         self._cluster_size: i64 = launch.blocks_per_cluster
@@ -154,7 +155,8 @@ class Dispatcher(BlockListener):
         for rank in range(self._cluster_size):
             cycle = self._rate.reserve(freed_at, 1) + latency + chip.jitter.delay()
             sm, place = self._vacancies.popleft()
-            self._start(sm, ThreadBlock(cluster, self.started, sm, place, cycle), cluster.first_slot + rank)
+            number: i64 = self._chosen[self.started] if self._chosen else self.started
+            self._start(sm, ThreadBlock(cluster, number, sm, place, cycle), cluster.first_slot + rank)
         self._withdraw_if_all_started()
 
     def cancel_cluster(self) -> bool:
@@ -182,6 +184,8 @@ class Dispatcher(BlockListener):
             block.warps.append(warp)
             self._seat(warp)
         self.started += 1
+        if (absentees := self.memory.l2.absentees) is not None:
+            absentees.starts.append((chip.events.now, executor.instructions()))
         sm.accept(block)
 
     def _seat(self, warp: Warp) -> None:

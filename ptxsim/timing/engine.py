@@ -68,7 +68,7 @@ class TimedEngine(Engine):
         super().__init__(executor, monitors)
         self._variation = variation
         self._watched_from = 0
-        self._settings = settings = launch.program.machine.settings
+        self._settings = settings = period.settings
         self.period = period
         self.memory = period.memory
         self._events = events = period.loop.events

@@ -25,7 +25,9 @@ class WarmL2:
         self._tags: dict[int, Tags] = {}  # by the address of a buffer
 
     def tags_of(self, buffer: Buffer) -> Tags:
-        return self._tags.setdefault(buffer.base, Tags(buffer.base >> LINE_BITS, self.contents.sides))
+        return self._tags.setdefault(
+            buffer.base, Tags(buffer.base >> LINE_BITS, buffer.size, self.contents.sides)
+        )
 
     def forget(self, freed: list[int]) -> None:
         """Buffers that have been freed, as host arrays are after each launch, leave no trace."""
@@ -41,9 +43,6 @@ class GlobalMemory:
     """Of all the GPUs, for one busy period. `l2s` are by home, and `origin` is the system's cycle."""
 
     def __init__(self, space: AddressSpace, l2s: defaultdict[int, WarmL2], origin: int) -> None:
-        freed = space.freed_addresses()
-        for l2 in l2s.values():
-            l2.forget(freed)
         self._space = space
         self._l2s = l2s
         self._origin = origin

@@ -15,6 +15,7 @@ class Variation(NamedTuple):
     seed: int
     is_warm: bool
     max_cycles: int | None
+    samples: bool = False
 
 
 def leading_lanes(executable: Executable, seed: int) -> Array | None:

@@ -83,6 +83,8 @@ class Plan:
     check: bool = False
     warm: bool = False
     max_cycles: int | None = None
+    sample: bool = False
+    time_only: bool = False
     memory: Memory = field(default_factory=Memory)
 
     @property
@@ -116,6 +118,7 @@ class Plan:
             seed=self.seed,
             warm=self.warm,
             max_cycles=self.max_cycles,
+            sample=self.sample,
             listeners=listeners,
         )
         device = Device.of(system)
@@ -131,7 +134,9 @@ class Plan:
         if prepare:
             prepare(kernel)
         try:
-            report = kernel(self.grid, self.block, values, self.shared, self.cluster, **options)
+            report = kernel(
+                self.grid, self.block, values, self.shared, self.cluster, time_only=self.time_only, **options
+            )
             buffers = {name: array.get() for name, array in arrays.items()}
         except LaunchError as error:
             report, buffers = error.report, None

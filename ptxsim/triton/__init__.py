@@ -18,13 +18,13 @@ from ptxsim.triton.tuning import Tuner
 
 __all__ = ["launch"]
 
-_PROBES = "watch", "profile", "trace"
+_PROBES = "watch", "profile", "trace", "time_only"
 
 
 def launch(kernel: Any, grid: Grid, /, *args: Any, device: Device | None = None, **kwargs: Any) -> Report:
     """What `kernel[grid](*args, **kwargs)` does on a GPU. Arrays and CPU tensors change in place.
 
-    `watch`, `profile` and `trace` are those of a `Kernel`, unless the kernel has parameters of those names.
+    `watch`, `profile`, `trace` and `time_only` are a `Kernel`'s, unless the kernel has such parameters.
     """
     device = default_device() if device is None else device
     if not isinstance(device, Device):

@@ -109,6 +109,8 @@ class Call:
     def rehearse(self) -> Report:
         """Run it, and put back all that it changed."""
         arguments = self._arguments()
+        if self._kernel.context.system.mode.variation.samples:
+            return self._launch(arguments, {"time_only": True})
         hosted = [(each.data, each.data.copy()) for each in arguments.regions if each.data.flags.writeable]
         resident = [(each, each.get()) for each in self.device_arrays]
         try:

@@ -11,11 +11,9 @@ from ptxsim.common.results import Finding
 from ptxsim.cuda.channel import Channel
 from ptxsim.cuda.guards.guard import Guard, Touch
 from ptxsim.cuda.guards.pages import CLOSED, OPEN, READ_ONLY, Pages
-from ptxsim.functional.decoding.program import Program
 from ptxsim.functional.memory.buffers import Buffer
 from ptxsim.functional.operations import Clock, Observer, Operation
-from ptxsim.ir.calls import Call
-from ptxsim.ir.memory_ops import MemoryOp
+from ptxsim.ir.blocks import may_poll_global_memory
 from ptxsim.system.grids import GridWork
 from ptxsim.system.system import System
 from ptxsim.system.work import Copy, HostCall, Route, Work
@@ -64,7 +62,7 @@ class Guards(Observer):
     def submitted(self, operation: Operation) -> None:
         work = self._works[operation] = next(reversed(self._system.pending))
         if isinstance(work, HostCall) or (
-            isinstance(work, GridWork) and work.launch.program.analysis(_may_wait)
+            isinstance(work, GridWork) and may_poll_global_memory(work.launch.program.blocks)
         ):
             self._gates.add(operation)
         for extent, is_target in ((operation.reads, False), (operation.writes, True)):
@@ -233,15 +231,3 @@ class Guards(Observer):
             yield
         finally:
             word[:] = new
-
-
-def _may_wait(program: Program) -> bool:
-    """Whether it has a loop that may be polling global memory."""
-    return any(
-        isinstance(op, Call)
-        or (isinstance(op, MemoryOp) and op.polls and op.is_wanted and op.space in ("global", "generic"))
-        for turn in program.blocks
-        if turn.yield_threshold
-        for block in turn.loop
-        for op in block.ops
-    )

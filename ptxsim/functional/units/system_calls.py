@@ -222,7 +222,7 @@ def system_call(site: Site, name: str, arguments: list[Argument], results: list[
     # The call must see the thread's earlier stores, and must not give away memory that they are bound for.
     fence = Wait(site.costing("fence"), meaning(notice), "fence", Ordering("release", "gpu"))
     op = SystemCall(site.origin, meaning(to_host), arguments, results)
-    op.host = partial(_perform, call)
+    op.host, op.only_prints = partial(_perform, call), call.function in (_vprintf, _assertfail)
     return [fence, op]
 
 

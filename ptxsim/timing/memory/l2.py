@@ -14,6 +14,7 @@ from ptxsim.config.settings import Settings
 from ptxsim.timing.core.counters import Counters
 from ptxsim.timing.core.lines import ALL_SECTORS, PAGE_BITS, SECTOR_BYTES, count
 from ptxsim.timing.core.links import Link
+from ptxsim.timing.memory.absentees import Absentees
 from ptxsim.timing.memory.dram import DRAM, interleaved, scattered
 from ptxsim.timing.memory.l2_contents import DIRTY_AT, FILLED_AT, HELD, USED, Contents, Tags, tag_index
 
@@ -42,14 +43,19 @@ class L2:
             [counters.link("bridge", side, rate) for side in range(2)]
         )  # by destination
         self._dram = DRAM(settings, counters)
+        self.absentees: Absentees | None = None  # to be set before the start
 
     def read(self, tags: Tags, line: i64, sectors: i64, side: i64, streams: bool, now: i64) -> i64:
         counters, home, page = self._counters, self._home(line), tags.page(line)
         index = tag_index(line, side)
         missing = sectors & ~page[index]
-        counters.l2_read_sectors += count(sectors)
-        counters.l2_read_hits += count(sectors & ~(missing & ~page[tag_index(line, home)]))
+        in_dram, absentees = count(missing & ~page[tag_index(line, home)]), self.absentees
         ready = self._slice(line, side).reserve(now, count(sectors))
+        counters.l2_read_sectors += count(sectors)
+        if in_dram and absentees is not None and absentees.have_brought(tags, line, in_dram):
+            counters.l2_read_hits += count(sectors)
+            return ready + self.latency
+        counters.l2_read_hits += count(sectors) - in_dram
         if side == home:
             return max(ready, self._bring_in(tags, line, sectors, home, streams, now)) + self.latency
 

@@ -28,7 +28,8 @@ def tag_index(line: i64, side: i64) -> i64:
 class Tags:
     """Of one buffer's lines, by page. A page of which L2 holds nothing takes no room."""
 
-    def __init__(self, first_line: i64, sides: i64) -> None:
+    def __init__(self, first_line: i64, size: int, sides: i64) -> None:
+        self.size = size
         self._first_line = first_line
         self._sides = sides
         self._pages = vec[vec[i64]]()

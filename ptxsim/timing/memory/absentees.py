@@ -1,0 +1,52 @@
+"""Stands for the blocks that a sample leaves out, which would have brought some of its lines into L2."""
+
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from ptxsim.config.settings import Settings
+from ptxsim.timing.core.lines import LINE_BYTES, SECTOR_BYTES
+from ptxsim.timing.memory.l2_contents import Tags
+
+_HALVES: Final = 2
+
+
+@final
+class _Account:
+    def __init__(self) -> None:
+        self.sectors: i64 = 0  # that the sample has read from DRAM
+        self.last_line: i64 = 0
+
+
+@final
+class Absentees:
+    """A part of the blocks that reads more than that part of a buffer shares the excess with the others.
+
+    They have it in L2, unless the reads leap further than L2 reaches.
+    """
+
+    def __init__(self, whole: Settings, blocks: int) -> None:
+        self._reach: i64 = (
+            whole.l2.size // LINE_BYTES // (_HALVES if whole.l2.is_split else 1) // 2
+        )  # each way
+        self._blocks = blocks
+        self.starts: list[
+            tuple[int, int]
+        ] = []  # of the sample's blocks: the cycle, and the instructions so far
+        self._accounts: dict[Tags, _Account] = {}
+        self._have_brought: dict[int, bool] = {}  # by line
+
+    def have_brought(self, tags: Tags, line: i64, sectors: i64) -> bool:
+        """Asked of each miss."""
+        account = self._accounts.get(tags)
+        if account is None:
+            account = self._accounts[tags] = _Account()
+        answer = self._have_brought.get(line)
+        if answer is None:
+            is_excess = 0 < tags.size * len(self.starts) < int(account.sectors) * SECTOR_BYTES * self._blocks
+            is_near = -self._reach < line - account.last_line < self._reach
+            answer = self._have_brought[line] = is_excess and is_near
+            account.last_line = line
+        if not answer:
+            account.sectors += sectors
+        return answer
