@@ -15,7 +15,7 @@ from typing import NamedTuple
 import click
 
 import ptxsim
-from ptxsim.lowering import emit, estimated_registers
+from ptxsim.lowering import estimated_registers, lowered
 
 _TOLERANCE = 0.25
 
@@ -50,9 +50,10 @@ def compare(path: Path, gpu: str) -> Iterator[tuple[str, Size, Size, int]]:
     for kernel in module.loaded.tree.kernels:
         program = module.get_function(kernel.name).function.program
         if real := assembled(path, kernel.name, program.machine.architecture):
-            items = {item for block in emit(program).values() for item in block}
+            items = {item for block in lowered(program).listing.values() for item in block}
+            ops = {op for block in program.blocks for op in block.ops}
             modelled = Size(estimated_registers(program), sum(item.count for item in items))
-            yield kernel.name, real, modelled, sum(item.op.is_counted for item in items)
+            yield kernel.name, real, modelled, sum(op.is_counted for op in ops)
 
 
 def summarise(what: str, pairs: list[tuple[int, int]]) -> None:

@@ -11,7 +11,7 @@ import click
 from workloads import KERNELS
 
 import ptxsim
-from ptxsim.lowering import emit
+from ptxsim.lowering import lowered
 from ptxsim.timing.schedule import schedule_of
 
 _START = """.version 8.0
@@ -71,7 +71,7 @@ def stage_seconds(text: str) -> dict[str, float]:
     gc.collect()  # the last load's
     module = timed("parse", lambda: ptxsim.Device().load_source(text))
     kernels = timed("decode", lambda: [module.get_function(each.name) for each in module.loaded.tree.kernels])
-    timed("model ptxas", lambda: [emit(kernel.function.program) for kernel in kernels])
+    timed("model ptxas", lambda: [lowered(kernel.function.program) for kernel in kernels])
     timed("link", lambda: [kernel.function.program.analysis(schedule_of) for kernel in kernels])
     return seconds
 

@@ -77,7 +77,7 @@ class Steering:
         """A block's landmark is the op to show for a thread that spins through it."""
         for start in self.pcs:
             pcs = range(start, start + len(self._executable.blocks[start].ops))
-            ops = {pc: op for pc in pcs if (op := self._executable.ops[pc]) in deciding}
+            ops = {pc: op for pc in pcs if (op := self._executable.lowered[pc]) in deciding}
             heeding = [
                 pc for pc, op in ops.items() if op in self._hidden or (op.depends_on_others and op.writes)
             ]

@@ -19,7 +19,7 @@ class OneOf:
 
 # Filled in by timing/sm/scheduling.py, so that a new scheduler touches only that file
 SCHEDULERS = OneOf(())
-PIPES = ("none", "int", "fp32", "fp64", "sfu", "tensor", "control", "memory")
+PIPES = ("none", "int", "fp32", "fp64", "sfu", "tensor", "texture", "control", "memory")
 _MOST = 1 << 30
 
 Natural = Annotated[int, Meta(ge=0, le=_MOST)]
@@ -56,6 +56,9 @@ class SM(Struct, frozen=True):
     barrier_latency: Natural
     barrier_arrivals_per_cycle: Rate
     register_banks: bool
+    guard_latency: Natural
+    jump_latency: Natural
+    divergence_latency: Natural
 
 
 class Scheduler(Struct, frozen=True):
@@ -63,10 +66,18 @@ class Scheduler(Struct, frozen=True):
     warp_limit: Positive
 
 
-class ReadOnlyCache(Struct, frozen=True):
+class ConstantCache(Struct, frozen=True):
     perfect: bool
     size: Size
     miss_latency: Natural
+
+
+class InstructionCache(Struct, frozen=True):
+    perfect: bool
+    size: Size
+    miss_latency: Natural
+    buffer_size: Size
+    bytes_per_cycle: Rate
 
 
 class Dispatch(Struct, frozen=True):
@@ -127,6 +138,7 @@ class L2(Struct, frozen=True):
     slices: Units
     latency: Natural
     slice_bytes_per_cycle: Rate
+    dirty_share: Annotated[float, Meta(gt=0, le=1)]
     is_split: bool
     far_latency: Natural
     bridge_bytes_per_cycle: Rate
@@ -214,6 +226,7 @@ class Costs(Struct, frozen=True):
     convert: Cost
     tensor: Cost
     tensor_half: Cost
+    texture: Cost
     shuffle: Cost
     memory: Cost
     constant: Cost
@@ -230,8 +243,8 @@ class Settings(Struct, frozen=True):
     compiler: Compiler
     sm: SM
     scheduler: Scheduler
-    instruction_cache: ReadOnlyCache
-    constant_cache: ReadOnlyCache
+    instruction_cache: InstructionCache
+    constant_cache: ConstantCache
     dispatch: Dispatch
     shared: Shared
     l1: L1

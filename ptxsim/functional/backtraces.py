@@ -75,7 +75,15 @@ def type_named_by(op: Op) -> Type | None:
     return TYPES.get(op.instruction.name.rpartition(".")[2])
 
 
+def holder_of(executable: Executable, thread: Thread, register: int) -> int:
+    """In an unrolled loop, each turn has registers of its own."""
+    state = np.frombuffer(thread.warp, WARP, 1)[0]
+    is_active = int(state["active"]) >> thread.lane & 1
+    return executable.lowered[state["pc"]].renamed.get(register, register) if is_active else register
+
+
 def register_in(executable: Executable, thread: Thread, register: int) -> bytes | bool:
+    register = holder_of(executable, thread, register)
     file, held = executable.registers, executable.program.registers[register]
     at = file.offsets[register]
     if held is PRED:
@@ -96,5 +104,5 @@ def calls_of(executable: Executable, thread: Thread) -> Iterator[Op]:
     while 0 < top <= len(thread.links):
         site = int(np.frombuffer(thread.links, LINK, 1, top - LINK.itemsize)["site"][0])
         call, saved_bytes = executable.linkage.sites[site]
-        yield call
+        yield call.written or call
         top -= LINK.itemsize + saved_bytes

@@ -71,7 +71,7 @@ class Executor:
         self.residents.set(
             **dict(zip(("access", "choose"), shared, strict=True)),
             code=executable.code.ctypes.data,
-            entry_pc=executable.pcs[launch.program.kernel.entry],
+            entry_pc=executable.pcs[executable.program.kernel.entry],
             linkage=executable.tables.ctypes.data,
             staging=self._staging.ctypes.data,
             log=self.log.arena.address,

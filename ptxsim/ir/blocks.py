@@ -77,7 +77,7 @@ def liveness_of(blocks: list[Block]) -> Liveness[Block]:
         reads[block] = live = set[int]()
         kills[block] = killed = set[int]()
         for op in reversed(block.ops):
-            if not op.guard:
+            if not op.merges:
                 live -= op.writes
                 killed |= op.writes
             live |= op.reads

@@ -71,3 +71,7 @@ class Switch(Terminator):
 
 class Exit(Terminator):
     pass
+
+
+class Predication(Op):
+    """Takes the decision of a branch that the model of ptxas has removed. Its targets are guards."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from ptxsim.ir.operands import Meaning, Source, Target
-from ptxsim.ir.ops import NOWHERE, WEAK, Op, Ordering, Origin
+from ptxsim.ir.ops import NOWHERE, WEAK, Action, Op, Ordering, Origin
 
 
 class MemoryOp(Op):
@@ -43,6 +43,10 @@ class MemoryOp(Op):
 
 class Load(MemoryOp):
     is_non_coherent = False
+
+
+class TextureFetch(Action):
+    """Finds the texels. On a GPU that is one instruction with the loads and the filtering."""
 
 
 class TextureLoad(Load):

@@ -1,6 +1,6 @@
 """Ops: the steps that an instruction is decoded into."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Final, final
 
@@ -64,12 +64,18 @@ class Op:
     is_written_late = False  # in timed mode a unit writes its target after it has issued
     ordering = WEAK
     host: Callable[..., Any] | None = None
+    # In code that the model of ptxas has restructured
+    written: "Op | None" = None  # the op of the program that it stands for
+    renamed: Mapping[int, int] = {}  # where the program's registers are when it runs, if elsewhere
+    turn = 0  # which copy of an unrolled loop's body it is in
+    is_scaffolding = False  # it is no run of the instruction that it stands for
 
     def __init__(
         self, origin: Origin, meaning: Meaning, sources: Sequence[Source] = (), target: Target = NOWHERE
     ) -> None:
         self.instruction = origin.instruction
         self.guard = origin.guard
+        self.merges = origin.guard is not None  # what it leaves in the lanes that it skips may yet be read
         self.cost = origin.cost
         self.meaning = meaning
         self.sources = sources
@@ -103,6 +109,6 @@ def touched_by(ops: Sequence[Op]) -> set[int]:
 
 def step_back(live: set[int], op: Op) -> None:
     """Turn the registers that are live after an op into those that are live before it."""
-    if not op.guard:
+    if not op.merges:
         live -= op.writes
     live |= op.reads

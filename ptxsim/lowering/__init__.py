@@ -9,38 +9,44 @@ from ptxsim.functional.decoding.program import Program
 from ptxsim.lowering.banks import assign_banks
 from ptxsim.lowering.graph import Emitted
 from ptxsim.lowering.listing import Listing, as_written, translate
+from ptxsim.lowering.pipes import balance_pipes
 from ptxsim.lowering.pressure import OVERHEAD, RegisterUse
+from ptxsim.lowering.reconvergence import count_reconvergence
+from ptxsim.lowering.restructuring import restructured
 from ptxsim.lowering.scheduling import schedule
 
-__all__ = ["Emitted", "emit", "estimated_registers"]
+__all__ = ["Emitted", "Lowered", "estimated_registers", "lowered"]
 
 
-class _Compiled(NamedTuple):
-    listing: Listing
+class Lowered(NamedTuple):
+    code: Program  # with branches predicated and loops unrolled
+    listing: Listing  # each of its blocks' ops, in the order in which they issue
+
+
+class _Allocated(NamedTuple):
+    lowered: Lowered
+    use: RegisterUse
+    budget: int
     registers: int
 
 
-def emit(program: Program) -> Listing:
-    """Each block's ops in the order in which they issue."""
+def lowered(program: Program) -> Lowered:
     if not program.machine.settings.compiler.optimise:
-        return as_written(program)
-    return program.analysis(_with_banks)
+        return Lowered(program, as_written(program))
+    return program.analysis(_finish)
 
 
 def estimated_registers(program: Program) -> int:
     """The 32-bit registers that a thread needs."""
-    return program.machine.settings.compiler.registers or program.analysis(_compile).registers
+    return program.machine.settings.compiler.registers or program.analysis(_allocate).registers
 
 
-def _with_banks(program: Program) -> Listing:
-    listing = program.analysis(_compile).listing
-    assign_banks(listing)
-    return listing
-
-
-def _compile(program: Program) -> _Compiled:
-    listing = translate(program)
-    use = RegisterUse(program, listing)
+def _allocate(program: Program) -> _Allocated:
+    code = restructured(program)
+    listing = translate(code)
+    use = RegisterUse(code, listing)
+    if not program.module.is_debug:
+        use.order_frugally()
     budget, hoists_loads = use.budget(), program.machine.settings.compiler.hoist_loads
     peaks = {}
     for block in use.blocks:
@@ -51,4 +57,18 @@ def _compile(program: Program) -> _Compiled:
         else:
             items[:] = schedule(items, pressure, budget - OVERHEAD, hoists_loads)
         peaks[block] = pressure.most
-    return _Compiled(listing, min(use.registers(peaks), budget))
+    return _Allocated(Lowered(code, listing), use, budget, min(use.registers(peaks), budget))
+
+
+def _finish(program: Program) -> Lowered:
+    """What only timed mode needs."""
+    (code, listing), use, budget, _ = program.analysis(_allocate)
+    for block in use.blocks:
+        use.spill(block, budget)
+        for item in listing[block]:
+            if item.is_hoisted:
+                item.drop()
+        balance_pipes(listing[block], program.machine.settings)
+    count_reconvergence(code, listing)
+    assign_banks(listing)
+    return Lowered(code, listing)

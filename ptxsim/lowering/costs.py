@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from ptxsim.ir.memory_ops import Load, TextureLoad
+from ptxsim.ir.ops import Compute, Op
 from ptxsim.lowering.graph import Role
 
 
@@ -13,8 +15,10 @@ class Expansion(NamedTuple):
     size: int = 1  # machine instructions
     repeats: int = 1
     since: int = 0
+    branches: bool = False  # round a slow path, so nothing of the warp's own overlaps it
 
 
+_BRANCHING = 40  # code that branches is neither predicated nor much unrolled
 _INTEGER = r"[usb]\d+"
 _FLOAT = r"b?f\d+(x2)?"
 # The first match counts. The rows for divisions and square roots already describe a whole sequence.
@@ -37,7 +41,7 @@ _EXPANSIONS = {
     r"sub\.[us]64": Expansion("subtract", size=2, repeats=2),
     r"mul\.(lo|wide)\.[us](16|32)": Expansion("multiply"),
     r"mul\.lo\.[us]64": Expansion("multiply", size=4, repeats=3),
-    r"mad\.lo\.[us]64": Expansion(size=4, repeats=3),
+    r"mad\.lo\.[us]64": Expansion("wide_multiply_add", size=4, repeats=3),
     r"(mul|mad)\.hi\.[us]64": Expansion(size=7, repeats=5),
     r"shl\.b(16|32)": Expansion("shift_left"),
     r"shl\.b64": Expansion("shift_left", size=2, repeats=2),
@@ -56,9 +60,9 @@ _EXPANSIONS = {
     r"(popc|brev|clz|bfind)\.(.*\.)?.64": Expansion(size=4, repeats=2),
     r"(div|rem)\.u(16|32)": Expansion("unsigned_divide", size=17),
     r"(div|rem)\.s(16|32)": Expansion(size=25),
-    r"(div|rem)\.[us]64": Expansion(size=80, repeats=6),
-    r"(div|rcp|sqrt)\.r[nzmp]\.(.*\.)?f32": Expansion(size=10),
-    r"(div|rcp|sqrt)\.r[nzmp]\.(.*\.)?f64|rsqrt\.approx\.f64": Expansion(size=16),
+    r"(div|rem)\.[us]64": Expansion(size=80, repeats=6, branches=True),
+    r"(div|rcp|sqrt)\.r[nzmp]\.(.*\.)?f32": Expansion(size=10, branches=True),
+    r"(div|rcp|sqrt)\.r[nzmp]\.(.*\.)?f64|rsqrt\.approx\.f64": Expansion(size=16, branches=True),
     r"div\.full.*|rcp\.approx\.f32": Expansion(size=7),
     r"div\.approx\.f32": Expansion(size=5),
     r"(ex2|lg2|sqrt|rsqrt)\.approx\.f32": Expansion(size=4),
@@ -74,3 +78,19 @@ def expansion(name: str, architecture: int) -> Expansion:
         if may_match and found.since <= architecture and re.fullmatch(pattern, name):
             return found
     return Expansion()
+
+
+def size_of(ops: list[Op], architecture: int) -> int:
+    """Roughly, their machine instructions: before they have been folded, but allowing for that."""
+    size = 0
+    for op in ops:
+        if type(op) is not Compute:
+            is_operand = type(op) is Load and op.space in ("param", "const")
+            size += op.cost != "none" and not is_operand and type(op) is not TextureLoad
+        elif op.cost != "none":
+            found = expansion(op.instruction.name, architecture)
+            is_free = found.role in ("copy", "modifier", "extend") or ".wide" in op.instruction.name
+            size += (
+                _BRANCHING if found.branches else 0 if is_free else 1 if found.role != "other" else found.size
+            )
+    return size

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ptxsim.ir.memory_ops import MemoryOp
 from ptxsim.ir.operands import Constant
-from ptxsim.lowering.graph import Emitted, Role, Value
+from ptxsim.lowering.graph import Emitted, Role, Value, immediate
 from ptxsim.ptx.syntax import Address, Symbol
 
 # Gives the instruction that made a value, if its inputs are still at hand. With True, only if it has one use.
@@ -66,12 +66,22 @@ def _fold_into_sum(add: Emitted, maker: Maker) -> None:
                 add.cost, add.count, add.repeats = "int_multiply", 1, 1
                 return _absorb(add, index, extend.inputs)
             return _absorb(add, index, made.inputs[:1])
+        if made and made.role == "extend":  # the upper half's sum takes the sign from the lower
+            return _absorb(add, index, made.inputs)
     if any(term.is_immediate for term in add.inputs):
-        return None  # it may yet become an access's offset
+        return _add_constants(add, maker)  # it may yet become an access's offset
     for index, term in enumerate(add.inputs):
         if (made := maker(term, True)) and made.role in ("add", "subtract"):
             return _absorb(add, index, made.inputs)
     return None
+
+
+def _add_constants(add: Emitted, maker: Maker) -> None:
+    """An unrolled loop's counter takes all its steps at once."""
+    made, last = maker(add.inputs[0], False), add.inputs[1].bits
+    first = made.inputs[1].bits if made and made.role == add.role == "add" else None
+    if made and first is not None and last is not None:
+        add.inputs = [made.inputs[0], immediate((first + last) % (1 << 32 * add.outputs[0].words))]
 
 
 def _fold_into_logic(logic: Emitted, maker: Maker) -> None:
@@ -100,6 +110,15 @@ def _fold_into_comparison(compare: Emitted, maker: Maker) -> None:
         compare.inputs, compare.role = list(made.inputs), "other"
 
 
+def _narrow_product(mad: Emitted, maker: Maker) -> None:
+    """IMAD.WIDE does it all, if one factor was a word and the other is a constant."""
+    if mad.inputs[1].is_immediate:
+        mad.count = mad.repeats = 2
+        if (extend := maker(mad.inputs[0], False)) and extend.role == "extend":
+            mad.count = mad.repeats = 1
+            _absorb(mad, 0, extend.inputs)
+
+
 def _reduce_division(divide: Emitted, _: Maker) -> None:
     """Other constant divisors take the long sequence: it is nvcc that turns those into products."""
     if (divisor := divide.inputs[1].bits) and divisor.bit_count() == 1:
@@ -109,6 +128,7 @@ def _reduce_division(divide: Emitted, _: Maker) -> None:
 _RULES: dict[Role, Callable[[Emitted, Maker], None]] = {
     "add": _fold_into_sum,
     "subtract": _fold_into_sum,
+    "wide_multiply_add": _narrow_product,
     "logic": _fold_into_logic,
     "compare": _fold_into_comparison,
     "unsigned_divide": _reduce_division,

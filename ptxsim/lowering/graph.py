@@ -17,6 +17,7 @@ Role = Literal[
     "add",
     "subtract",
     "multiply",
+    "wide_multiply_add",
     "shift_left",
     "unsigned_divide",
     "logic",
@@ -37,6 +38,7 @@ class Value:
     is_immediate: bool = False
     is_uniform: bool = False  # the same in all of a warp's lanes
     is_needed: bool = False
+    is_needed_whole: bool = False  # or else only as an address in shared memory, which has one word
     leaves_run: bool = False  # a later run reads it under its own name
     last_use: int = -1
 
@@ -58,6 +60,12 @@ class Emitted:
     writes: Sequence[int] = ()
     read_conflicts: int = 0  # extra cycles to read its operands, which a slow pipe hides
     bank: int = 0
+    temporaries: int = 0  # words that a long sequence needs while it runs
+    is_guard: bool = False  # its result guards an instruction, which has to have it early
+    is_hoisted: bool = False  # out of its loop
+    branches: bool = False  # its sequence does, so its warp goes on only when that has ended
+    rejoins: bool = False  # it is the first where paths meet, and pays for gathering the lanes
+    spills: int = 0  # words that go to local memory and back to make room for it
     # A load that an earlier vector load does too. It is still served, but takes no time or bandwidth.
     merged_into: Emitted | None = None
 
@@ -71,6 +79,10 @@ class Emitted:
 
     def drop(self) -> None:
         self.cost, self.count, self.repeats = "none", 0, 0
+
+
+def immediate(bits: int) -> Value:
+    return Value(-1, 0, None, (), bits, bits & -bits or 1 << 64, True)
 
 
 def registers_of(values: list[Value]) -> tuple[Value, ...]:

@@ -26,14 +26,23 @@ def as_written(program: Program) -> Listing:
 def translate(program: Program) -> Listing:
     """What is left of the ops once they have been folded together."""
     blocks = distinct_blocks(program.blocks)
-    translator = Translator(program, blocks)
+    translator, loops = Translator(program, blocks), _written_in_loops(program)
     for run in straight_runs(blocks, [routine.entry for routine in program.routines.values()]):
-        translator.add(run)
+        translator.add(run, loops.get(run[0].terminator))
     lists = translator.finish()
     listing = {block: lists[block.terminator] for block in program.blocks}
     _drop_needless_jumps(program, listing)
     _count_setting_up(program, listing)
     return listing
+
+
+def _written_in_loops(program: Program) -> dict[Op, set[int]]:
+    """By each block's terminator, the registers that the innermost loop around it writes."""
+    found: dict[Op, set[int]] = {}
+    for body in sorted([block.loop for block in program.blocks if block.loop], key=len, reverse=True):
+        written = {register for block in body for op in block.ops for register in op.writes}
+        found.update({block.terminator: written for block in body})
+    return found
 
 
 def _drop_needless_jumps(program: Program, listing: Listing) -> None:

@@ -9,12 +9,16 @@ from ptxsim.ir.blocks import distinct_blocks
 from ptxsim.ir.calls import Routine
 from ptxsim.ir.control import Block
 from ptxsim.ir.liveness import Liveness, LiveSet
+from ptxsim.lowering.frugal_order import frugal_order
 from ptxsim.lowering.graph import Emitted, Value
 from ptxsim.lowering.listing import Listing
+from ptxsim.lowering.translation import NO_CONSTANT_OPERANDS_SINCE
 
 _MOST_REGISTERS = 255
 _GRANULE = 8
 OVERHEAD = 5  # the stack pointer, two that ptxas reserves, and temporaries
+_FOR_SCALES = 2  # while a pointer is a constant operand, an index's scale needs a register
+_SLACK = 4  # for hoisting, once the first step is out of reach
 _CHEAP = ("int", "int_multiply", "special")
 _MOST_CONSTANTS = 6  # words of them that are put in registers early
 _LEAST_REGISTERS = 8
@@ -36,8 +40,9 @@ class Pressure:
                 last.setdefault(value.name, value)
             for value in item.outputs:
                 last[value.name] = value
-        for name in live_after.among(set(last)):
-            self._uses[last[name]] = self._uses.get(last[name], 0) + 1
+        self.leaving = {last[name] for name in live_after.among(set(last))}
+        for value in self.leaving:
+            self._uses[value] = self._uses.get(value, 0) + 1
 
     def growth(self, item: Emitted) -> int:
         uses = self._uses
@@ -58,8 +63,7 @@ class Pressure:
         for value in item.outputs:
             if value in uses:
                 self.words += value.words
-        if self.words > self.most:
-            self.most = self.words
+        self.most = max(self.most, self.words + item.temporaries)
 
 
 class RegisterUse:
@@ -81,34 +85,69 @@ class RegisterUse:
         for block in self.blocks:
             constants = {value for item in listing[block] for value in item.constants}
             self._constants[block] = min(sum([value.words or 1 for value in constants]), _MOST_CONSTANTS)
+        self._needs = {block: self._need_of(block, listing[block]) for block in self.blocks}
 
     def pressure(self, block: Block) -> Pressure:
         return Pressure(
             self._listing[block], self._words_in(self._live.before[block]), self._live.after[block]
         )
 
+    def order_frugally(self) -> None:
+        """The blocks that are short of registers as they are written, where that helps."""
+        for block in self.blocks:
+            items = self._listing[block]
+            if self._needs[block] + OVERHEAD > min(_STEPS[0], self._limit()):
+                frugal = frugal_order(items, self.pressure(block).leaving)
+                if (need := self._need_of(block, frugal)) < self._needs[block]:
+                    items[:], self._needs[block] = frugal, need
+
     def budget(self) -> int:
         """The registers that ptxas allows itself: all that cost no occupancy, or all that it was given."""
-        if given := self._program.machine.settings.compiler.registers:
-            return int(given)
+        if given := self._given():
+            return given
         if "minnctapersm" in self._program.kernel.function.tuning:
             return self._limit()
         # To keep to a step, it computes about a third of the cheap long-lived values again.
         cheap, after = self._live.bits_of(self._cheap), self._live.after
-        least = max([self._as_written(b) - (after[b].bits & cheap).bit_count() // 3 for b in self.blocks])
-        return min([self._limit(), *[step for step in _STEPS if step >= least + OVERHEAD]])
+        least = max([self._needs[b] - (after[b].bits & cheap).bit_count() // 3 for b in self.blocks])
+        wanted = least + OVERHEAD + _SLACK * (least + OVERHEAD > _STEPS[0] + _SLACK)
+        return min([self._limit(), *[step for step in _STEPS if step >= max(wanted, self._free())]])
+
+    def spill(self, block: Block, budget: int) -> None:
+        """Whenever more words are live than fit, one that is needed later makes way."""
+        if self._needs[block] <= budget or budget < self._limit():  # or ptxas would have taken more
+            return
+        pressure, spilled = self.pressure(block), 0
+        room = max(budget, pressure.words)  # what is only passing through has been put aside before
+        for item in self._listing[block]:
+            pressure.issue(item)
+            excess = max(pressure.words - room, 0)
+            item.spills = max(excess - spilled, 0) if item.count else 0
+            item.count, spilled = item.count + 2 * item.spills, excess
 
     def registers(self, peaks: dict[Block, int]) -> int:
         """What a thread needs, given the most words that are live in each block."""
         is_inlined = all(isinstance(call.callee, Routine) and not call.saves for call in self._program.calls)
         most = max([peak + self._constants[block] for block, peak in peaks.items()])
+        most += _FOR_SCALES * (self._program.machine.architecture < NO_CONSTANT_OPERANDS_SINCE)
         return max(most + OVERHEAD, _LEAST_REGISTERS if is_inlined else _LEAST_WITH_CALLS)
+
+    def _free(self) -> int:
+        """An SM holds too few blocks to be filled by small ones, so those have more registers to spare."""
+        tuning, sm = self._program.kernel.function.tuning, self._program.machine.settings.sm
+        warps = -(-prod(tuning.get("maxntid") or tuning.get("reqntid") or [sm.registers]) // WARP_SIZE)
+        return int(
+            min(sm.registers // (min(sm.max_blocks * warps, sm.max_warps) * WARP_SIZE), _MOST_REGISTERS)
+        )
+
+    def _given(self) -> int:
+        return int(self._program.machine.settings.compiler.registers)
 
     def _words_in(self, live: LiveSet) -> int:
         return sum([words * (live.bits & bits).bit_count() for words, bits in self._bits_by_words.items()])
 
-    def _as_written(self, block: Block) -> int:
-        items, after = self._listing[block], self._live.after[block]
+    def _need_of(self, block: Block, items: list[Emitted]) -> int:
+        after = self._live.after[block]
         live = after.among({value.name for item in items for value in (*item.operands, *item.outputs)})
         words = most = self._words_in(after)
         for item in reversed(items):

@@ -2,144 +2,47 @@
 
 from heapq import heappop, heappush
 
-from ptxsim.functional.lanes import WARP_SIZE
-from ptxsim.ir.memory_ops import AsyncCopy, Atomic, Load, MemoryOp, Store
-from ptxsim.ir.ops import WEAK, Compute
-from ptxsim.lowering.folding import written_offset
+from ptxsim.ir.memory_ops import MemoryOp
+from ptxsim.lowering.dependences import Dependences, regions_of
 from ptxsim.lowering.graph import Emitted
 from ptxsim.lowering.pressure import Pressure
 
 # What the scheduler assumes. It need not be what the run finds.
 _LOAD_LATENCY = {"global": 200, "generic": 200}
 _NEAR_LATENCY = 25
+_GUARD_LATENCY = 13
 _LATENCY = {"int": 4, "int_multiply": 4, "fp32": 4, "move": 4, "fp16": 6, "fp64": 8}
-_STORES_SEARCHED = 16
-_MOST_DISTANCE = 1 << 15  # further offsets could wrap round in a 16-bit address
-_MOVABLE = (Compute, Load, Store, Atomic, AsyncCopy)
 
 
 def schedule(items: list[Emitted], pressure: Pressure, room: int, hoists_loads: bool) -> list[Emitted]:
-    """Nothing moves past an op of any other class than the few that are known here."""
     ordered: list[Emitted] = []
-    start = 0
-    for index, item in enumerate(items):
-        if type(item.op) not in _MOVABLE:
-            region = items[start:index]
-            if len(region) > 2:
-                region = _Region(region, hoists_loads).ordered(pressure, room)
-            else:
-                for each in region:
-                    pressure.issue(each)
-            pressure.issue(item)
+    for region in regions_of(items):
+        if len(region) > 2:
+            ordered += _Region(region, hoists_loads).ordered(pressure, room)
+        else:
             ordered += region
-            ordered.append(item)
-            start = index + 1
+            for item in region:
+                pressure.issue(item)
     return ordered
 
 
 class _Region:
-    """Ops are known by their written place. Each must follow those that list it in `_followers`."""
-
     def __init__(self, items: list[Emitted], hoists_loads: bool) -> None:
         self._items = items
-        self._followers: list[list[int]] = [[] for _ in items]
-        self._awaited = [0] * len(items)
-        self._is_load = [False] * len(items)
-        self._address_writer: dict[int, int] = {}  # of each access with a register in its address
-        self._order_registers()
-        self._order_memory(hoists_loads)
-
-    def _order_registers(self) -> None:
-        """Both the ops' own registers, and those that their values were renamed to."""
-        followers, awaited = self._followers, self._awaited
-        writer: dict[int, int] = {}
-        readers: dict[int, list[int]] = {}
-        for index, item in enumerate(self._items):
-            op, count = item.op, 0
-            if isinstance(op, MemoryOp) and op.address.registers:
-                self._address_writer[index] = writer.get(op.address.registers[0], -1)
-            for register in op.reads.union(item.reads):
-                if register in writer:
-                    followers[writer[register]].append(index)
-                    count += 1
-                if register in readers:
-                    readers[register].append(index)
-                else:
-                    readers[register] = [index]
-            for register in op.writes.union(item.writes):
-                if register in writer or register in readers:
-                    for earlier in (*readers.pop(register, ()), writer.get(register, index)):
-                        if earlier != index:
-                            followers[earlier].append(index)
-                            count += 1
-                writer[register] = index
-            awaited[index] = count
-
-    def _order_memory(self, hoists_loads: bool) -> None:
-        """Only a weak load overtakes: other weak loads, and weak stores to other bytes."""
-        items = self._items
-        loads: list[int] = []  # since the last of `others`
-        others: list[int] = []
-        for index, item in enumerate(items):
-            op = item.op
-            if item.merged_into:
-                self._followers[item.merged_into.position - items[0].position].append(index)
-                self._awaited[index] += 1
-            if not isinstance(op, MemoryOp) or op.space in ("param", "const"):
-                continue
-            if type(op) is Load and op.ordering is WEAK and not op.polls and hoists_loads:
-                earlier = others[-_STORES_SEARCHED - 1 : -_STORES_SEARCHED]
-                for other in others[: -_STORES_SEARCHED - 1 : -1]:
-                    if not self._may_pass(index, other):
-                        earlier = [other]
-                        break
-                loads.append(index)
-                self._is_load[index] = True
-            else:
-                earlier, loads = loads + others[-1:], []
-                others.append(index)
-            for other in earlier:
-                self._followers[other].append(index)
-            self._awaited[index] += len(earlier)
-        if not hoists_loads:
-            self._keep_loads_in_place()
-
-    def _may_pass(self, load: int, earlier: int) -> bool:
-        """An offset less than a warp's width away may be another lane's word, so it counts as the same."""
-        a, b = self._items[load].op, self._items[earlier].op
-        assert isinstance(a, Load)
-        if type(b) is not Store or b.ordering is not WEAK:
-            return False
-        if a.space != b.space:
-            return "generic" not in (a.space, b.space)
-        if a.address.registers != b.address.registers:
-            return False
-        first, second = written_offset(a), written_offset(b)
-        if (
-            first is None
-            or second is None
-            or self._address_writer.get(load) != self._address_writer.get(earlier)
-        ):
-            return False
-        return WARP_SIZE * max(a.size, b.size) <= abs(first - second) < _MOST_DISTANCE
-
-    def _keep_loads_in_place(self) -> None:
-        start = 0
-        for index, item in enumerate(self._items):
-            if type(item.op) is Load and item.count:
-                for earlier in range(start, index):
-                    self._followers[earlier].append(index)
-                self._awaited[index] += index - start
-                start = index
+        dependences = Dependences(items, hoists_loads)
+        self._followers, self._awaited = dependences.followers, dependences.awaited
+        self._is_load = dependences.is_load
 
     def _priorities(self) -> list[int]:
-        """Loads and what leads to them come first, and otherwise the written order holds."""
+        """Loads from afar and what leads to them come first, then other loads, and then the rest."""
         size, followers = len(self._items), self._followers
-        priorities = list(range(size, 2 * size))
+        priorities = list(range(2 * size, 3 * size))
         if any(self._is_load):
             for index in reversed(range(size)):
-                if self._is_load[index] or any(priorities[later] < size for later in followers[index]):
-                    priorities[index] = index
+                own = int(_latency(self._items[index]) <= _NEAR_LATENCY) if self._is_load[index] else 2
+                priorities[index] = index + size * min(
+                    [own, *[priorities[at] // size for at in followers[index]]]
+                )
         return priorities
 
     def ordered(self, pressure: Pressure, room: int) -> list[Emitted]:
@@ -214,4 +117,4 @@ class _Region:
 def _latency(item: Emitted) -> int:
     if isinstance(item.op, MemoryOp):
         return _LOAD_LATENCY.get(item.op.space, _NEAR_LATENCY)
-    return _LATENCY.get(item.cost, _NEAR_LATENCY)
+    return _GUARD_LATENCY if item.is_guard else _LATENCY.get(item.cost, _NEAR_LATENCY)

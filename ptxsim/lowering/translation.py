@@ -9,9 +9,10 @@ from ptxsim.config.features import Feature
 from ptxsim.functional.decoding.program import Program
 from ptxsim.functional.decoding.special import DYNAMIC_SHARED_START
 from ptxsim.ir.control import Block
-from ptxsim.ir.memory_ops import MemoryOp
+from ptxsim.ir.memory_ops import Load, MemoryOp, TextureFetch, TextureLoad
 from ptxsim.ir.operands import Constant, Register
 from ptxsim.ir.ops import Compute, Op
+from ptxsim.lowering.alignment import alignments
 from ptxsim.lowering.costs import expansion
 from ptxsim.lowering.folding import fold, split_address, written_offset
 from ptxsim.lowering.graph import (
@@ -21,12 +22,15 @@ from ptxsim.lowering.graph import (
     are_immediate,
     are_uniform,
     as_declared,
+    immediate,
     registers_of,
 )
-from ptxsim.lowering.vectors import alignment, merge_shared_loads
+from ptxsim.lowering.vectors import merge_shared_loads
 from ptxsim.ptx.types import PRED, Type
 
-_NO_CONSTANT_OPERANDS_SINCE = 90  # ptxas then loads a pointer before it adds an index to it
+NO_CONSTANT_OPERANDS_SINCE = 90  # ptxas then loads a pointer before it adds an index to it
+_WORD_BY_WORD = ("add.s", "sub.s", "shl.", "mul.lo", "mul.wide", "mad.lo", "mad.wide")
+_MOST_TEMPORARIES = 10
 # The other special registers are in the constant bank, like parameters.
 _READ_BY_INSTRUCTION = ("%tid", "%ctaid", "%laneid", "%lanemask", "%clusterid", "%cluster_cta")
 
@@ -44,7 +48,7 @@ class Translator:
         self._read_counts = Counter(chain.from_iterable([op.reads for op in ops]))
         writes = Counter(chain.from_iterable([op.writes for op in ops]))
         self._variables = {register for register, count in writes.items() if count > 1}
-        self._variables.update(*[op.writes for op in ops if op.guard])
+        self._variables.update(*[op.writes for op in ops if op.merges])
         self._fixed: dict[int, Value] = {}
         self._unread_specials: set[int] = set()
         self._per_lane = {r for name, r in program.specials.items() if name.startswith(("%tid", "%lane"))}
@@ -54,6 +58,10 @@ class Translator:
             self._fixed[register] = Value(-1, self._words[register], parts=())
             if name == DYNAMIC_SHARED_START:
                 self._fixed[register].alignment = program.dynamic_shared_alignment
+        start = program.specials.get(DYNAMIC_SHARED_START)
+        has_shared_loads = any(isinstance(op, Load) and op.space == "shared" for op in ops)
+        given = {} if start is None else {start: program.dynamic_shared_alignment}
+        self._alignments = alignments(ops, given) if has_shared_loads else {}
         self._lower_half_of = _halves(ops, self._variables)
         self._immediates: dict[int, Value] = {}
         self._shared: set[Value] = set()  # those with more than one use
@@ -67,8 +75,12 @@ class Translator:
         self._last_write: dict[int, int] = {}
         self._addresses: dict[Value, tuple[Value, int]] = {}
         self._live_after: Container[int] = ()
+        self._written_in_loop: set[int] | None = None
+        self._invariants: set[int] = set()
 
-    def add(self, run: list[Block]) -> None:
+    def add(self, run: list[Block], written_in_loop: set[int] | None) -> None:
+        """The registers are those of the innermost loop around the run, if there is one."""
+        self._written_in_loop, self._invariants = written_in_loop, set()
         self._run_start, self._live_after = len(self._items), run[-1].live_after
         self._held, self._entering, self._last_read, self._last_write = {}, {}, {}, {}
         self._addresses = {}
@@ -108,22 +120,38 @@ class Translator:
         if not outputs and item.op.writes and item.op.is_pure and self._optimises:
             item.drop()
             return
+        is_narrow = self._narrow(item)
+        address = item.base if isinstance(item.op, MemoryOp) and item.op.space == "shared" else None
         operands, reads = [], []
         for value in item.inputs:
             for part in (value,) if value.parts is None else value.parts:
                 part.is_needed = True
+                part.is_needed_whole |= not is_narrow and value is not address
                 operands.append(part)
                 reads.append(part.name)
         item.operands, item.reads, item.writes = operands, reads, writes
 
+    def _narrow(self, item: Emitted) -> bool:
+        """ptxas computes only the lower word of a 64-bit address in shared memory."""
+        if len(item.outputs) != 1 or not item.op.is_pure:
+            return False
+        result = item.outputs[0]
+        if result.words != 2 or result.is_needed_whole or result.name < self._first_fresh:
+            return False
+        if not item.op.instruction.name.startswith(_WORD_BY_WORD):
+            return False
+        item.count = item.repeats = result.words = 1
+        return True
+
     def _compute(self, op: Compute) -> Emitted:
         if op.cost == "none":
             return self._other(op)
-        role, cost, size, repeats, _ = expansion(op.instruction.name, self._architecture)
-        if not op.is_counted:  # a step on the way to the instruction's own work
-            role, cost, size, repeats = "other", None, 1, 1
-        item = Emitted(op, cost or op.cost, size, repeats, len(self._items))
-        inputs = item.inputs
+        role, cost, size, repeats, _, branches = expansion(op.instruction.name, self._architecture)
+        written = op.written or op
+        if not written.is_counted or not written.is_pure:  # a step on the way to the instruction's own work
+            role, cost, size, repeats, branches = "other", None, 1, 1, False
+        item = Emitted(op, cost or op.cost, size, repeats, len(self._items), branches=branches)
+        inputs, item.temporaries = item.inputs, min(size // 3, _MOST_TEMPORARIES) if size > 7 else 0
         for source in op.sources:
             if type(source) is Constant:
                 inputs.append(self._immediate(source.bits))
@@ -134,7 +162,7 @@ class Translator:
 
         if role == "copy" and not self._unread_specials.isdisjoint(op.reads):
             item.cost = "special"
-        elif op.guard or not op.writes or not self._optimises:
+        elif op.merges or not op.writes or not self._optimises:
             pass
         elif role in ("copy", "modifier") and self._pass_on(item, role):
             return item
@@ -143,6 +171,7 @@ class Translator:
         elif is_regular:
             item.role = role
         self._define(item)
+        self._hoist_if_invariant(item)
         if item.cost == "special":
             is_uniform = self._per_lane.isdisjoint(op.reads)
         else:
@@ -150,9 +179,8 @@ class Translator:
         for value in item.outputs:
             value.is_uniform = is_uniform
         if item.role != "other":
-            item.outputs[0].alignment = alignment(item)
             fold(item, self._maker)
-        if item.cost == "int_multiply" and self._architecture >= _NO_CONSTANT_OPERANDS_SINCE:
+        if item.cost == "int_multiply" and self._architecture >= NO_CONSTANT_OPERANDS_SINCE:
             item.constants = [value for value in item.inputs if value.parts == () and value.words == 2]
         return item
 
@@ -163,7 +191,7 @@ class Translator:
             return item
         if not isinstance(op, MemoryOp):
             item.inputs = [self._read(register) for register in sorted(op.reads)]
-        elif op.space == "param" and not op.reads and self._optimises:
+        elif op.space == "param" and not op.address.registers and not op.merges and self._optimises:
             return self._constant(item, is_immediate=False)
         else:
             address = op.address.registers
@@ -176,7 +204,7 @@ class Translator:
                     item.inputs[0], added = split_address(item.inputs[0], self._maker, self._addresses)
                     item.offset += added
                 item.base = item.inputs[0]
-            if op.space == "const" and not op.guard and are_immediate(item.inputs):
+            if op.space == "const" and not op.merges and are_immediate(item.inputs[: len(address)]):
                 return self._constant(item, is_immediate=False)
             # Only shared and local addresses can be constants in the instruction itself.
             given = item.inputs if op.space in ("global", "generic") else item.inputs[len(address) :]
@@ -196,7 +224,7 @@ class Translator:
             if register in self._lower_half_of:
                 return self._read(self._lower_half_of[register])
             self._variables.add(register)
-            value = Value(register, self._words[register])
+            value = Value(register, self._words[register], alignment=self._alignments.get(register, 1))
             self._held[register] = self._entering[register] = value
             if self._read_counts[register] > 1:
                 self._shared.add(value)
@@ -205,7 +233,7 @@ class Translator:
 
     def _immediate(self, bits: int) -> Value:
         if bits not in self._immediates:
-            self._immediates[bits] = Value(-1, 0, None, (), bits, bits & -bits or 1 << 64, True)
+            self._immediates[bits] = immediate(bits)
         return self._immediates[bits]
 
     def _hold(self, register: int, value: Value) -> None:
@@ -223,22 +251,40 @@ class Translator:
 
     def _define(self, item: Emitted) -> None:
         op = item.op
-        if op.guard:
-            if isinstance(op, Compute):
-                item.inputs += map(self._read, op.guard.registers)
-            # Lanes whose guard is false keep what they had.
-            item.inputs += [self._read(r) for r in op.writes if r in self._held or r in self._live_after]
+        if op.guard and (op.merges or not op.is_pure):  # or else ptxas lets every lane compute it
+            guards = [self._read(register) for register in op.guard.registers]
+            item.inputs += guards if op.is_pure else []
+            for value in registers_of(guards):
+                if value.producer and value.producer.op.is_pure:
+                    value.producer.is_guard = True
+        if op.merges:
+            kept = [self._read(r) for r in sorted(op.writes) if r in self._held or r in self._live_after]
+            item.inputs += kept
+            item.count += sum([value.parts == () for value in kept])  # a constant has to be moved there
         for register in sorted(op.writes):
-            value = Value(self._next_name, self._words[register], item)
+            is_in_unit = type(op) is TextureFetch or (type(op) is TextureLoad and op.size != 4)
+            value = Value(self._next_name, 0 if is_in_unit else self._words[register], item)
+            value.alignment = self._alignments.get(register, 1)
             self._next_name += 1
             item.outputs.append(value)
             self._hold(register, value)
+
+    def _hoist_if_invariant(self, item: Emitted) -> None:
+        """It is still computed in each turn, but takes no time there."""
+        op, changing = item.op, self._written_in_loop
+        if changing is None or op.guard or not self._optimises or not self._variables.isdisjoint(op.writes):
+            return
+        if changing.isdisjoint(op.reads - self._invariants):
+            self._invariants.update(op.writes)
+            item.role, item.is_hoisted = "other", True
 
     def _constant(self, item: Emitted, is_immediate: bool) -> Emitted:
         """Immediates and the constant bank are operands of the instructions that use them."""
         item.drop()
         for register in item.op.writes:
-            self._hold(register, Value(-1, self._words[register], parts=(), is_immediate=is_immediate))
+            value = Value(-1, self._words[register], parts=(), is_immediate=is_immediate)
+            value.alignment = self._alignments.get(register, 1)
+            self._hold(register, value)
         return item
 
     def _pass_on(self, item: Emitted, role: Role) -> bool:

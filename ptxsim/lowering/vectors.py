@@ -7,18 +7,6 @@ from ptxsim.lowering.graph import Emitted, Value
 _VECTOR_BYTES = (16, 8)
 
 
-def alignment(item: Emitted) -> int:
-    """A power of two that divides the result of an instruction that has yet to be folded."""
-    first, second = item.inputs[0].alignment, item.inputs[-1].alignment
-    if item.role == "multiply":
-        return min(first * second, _VECTOR_BYTES[0])
-    if item.role == "shift_left":
-        return min(first << min(item.inputs[-1].bits or 0, 4), _VECTOR_BYTES[0])
-    if item.role == "logic" and item.op.instruction.name.startswith("and"):
-        return max(first, second)
-    return min(first, second) if item.role in ("add", "subtract", "extend", "logic") else 1
-
-
 def merge_shared_loads(items: list[Emitted]) -> None:
     """`items` is one block. Only loads with nothing but arithmetic and other loads between them merge."""
     groups: dict[tuple[Value | None, int], dict[int, Emitted]] = {}  # by base and size, then by offset

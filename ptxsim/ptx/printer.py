@@ -29,10 +29,10 @@ _LEAST_INTEGER = -1 << 63  # its magnitude is a .u64, which stays one when it is
 
 def statement_lines(statement: Statement) -> list[str]:
     match statement:
-        case Instruction(used_bytes=mask) if mask != ALL_BYTES:
-            return [f'.pragma "used_bytes_mask {mask:#x}";', _instruction(statement)]
-        case Instruction():
-            return [_instruction(statement)]
+        case Instruction(used_bytes=mask):
+            pragmas = ["nounroll"] * statement.forbids_unrolling
+            pragmas += [f"used_bytes_mask {mask:#x}"] * (mask != ALL_BYTES)
+            return [*(f'.pragma "{each}";' for each in pragmas), _instruction(statement)]
         case Label(name=name):
             return [f"{name}:"]
         case Variable():

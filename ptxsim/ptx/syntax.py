@@ -111,6 +111,7 @@ class Instruction:
     operands: list[Operand]
     used_bytes: int = ALL_BYTES  # of a load that the compiler widened, a bit for each that the program reads
     span: Span | None = None
+    forbids_unrolling: bool = False  # of the loop that it heads
 
     def used_parts(self, size: int, start: int = 0) -> list[range]:
         """The used ones among `size` bytes, as the fewest aligned parts whose sizes are powers of two."""
@@ -189,6 +190,7 @@ class Function:
     parameters: list[Variable]
     tuning: dict[str, list[int]]
     body: Scope | None
+    forbids_unrolling: bool = False
 
     def launched_as(self, grid: Shape, block: Shape) -> tuple[Shape, Shape]:
         """The grid of blocks, and the block, that a launch with these shapes runs.

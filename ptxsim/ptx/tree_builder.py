@@ -45,6 +45,8 @@ _OLDEST_TARGET = 20  # before it, f32 arithmetic flushed subnormals and mad.f32 
 _PLAIN_INSTRUCTION = re.compile(r"((@\s*!?\s*\S+\s+)?([^\s;]+)([^;]*);)(\s*)")
 _PLAIN_OPERAND = re.compile(r"\{[^}]*|\[[^]]*|[^\s,;}\]]+")
 
+_NO_UNROLL: tuple[str, list[int]] = "nounroll", []  # so that it can stand among a kernel's directives
+
 
 class _UsedBytes(NamedTuple):
     """A pragma that belongs to the next instruction."""
@@ -122,6 +124,8 @@ class TreeBuilder:
 
     def start(self, items: Children) -> None:
         module = self._module
+        for function in module.functions.values():
+            function.forbids_unrolling |= any(item is _NO_UNROLL for item in items)
         for new in (new for declared in items if isinstance(declared, list) for new in declared):
             if new.space in ("reg", "local", "param"):
                 raise module.error(new.line, f"{new.name} is a .{new.space}, so it belongs in a function")
@@ -164,14 +168,14 @@ class TreeBuilder:
             raise BadStatement(f"{name} is defined twice")
         functions[str(name)] = functions[original]
 
-    def pragma(self, children: Children) -> _UsedBytes | None:
-        """The others steer ptxas's optimiser, and mean nothing to a run."""
+    def pragma(self, children: Children) -> _UsedBytes | tuple[str, list[int]] | None:
+        """Any others steer parts of ptxas that are not modelled."""
         for string in children[1:]:
             if (words := string[1:-1].split())[:1] == ["used_bytes_mask"]:
                 if len(words) != 2:
                     raise BadStatement("used_bytes_mask takes one integer")
                 return _UsedBytes(_integer(words[1]), self._span(children[0]))
-        return None
+        return _NO_UNROLL if '"nounroll"' in children[1:] else None
 
     def attribute(self, children: Children) -> Attribute:
         """A unified variable behaves as any other does."""
@@ -195,6 +199,7 @@ class TreeBuilder:
             raise self._module.error(
                 name.line, "a kernel has no results, and only .param parameters with a size"
             )
+        function.forbids_unrolling = tuning.pop(_NO_UNROLL[0], None) is not None
         if problem := _tuning_problem(function, is_defined=bool(body)):
             raise self._module.error(name.line, problem)
         earlier = self._module.functions.setdefault(function.name, function)
@@ -236,11 +241,17 @@ class TreeBuilder:
     def scope(self, children: Children) -> Scope:
         statements: Children = []
         pragmas: list[_UsedBytes] = []
+        forbids_unrolling = False
         for child in filter(None, children[1:-1]):
             if isinstance(child, _UsedBytes):
                 pragmas.append(child)
                 continue
+            if child is _NO_UNROLL:
+                forbids_unrolling = True
+                continue
             run = child if isinstance(child, list) else [child]
+            if forbids_unrolling and isinstance(run[0], Instruction):
+                run[0].forbids_unrolling, forbids_unrolling = True, False
             if pragmas and isinstance(run[0], Instruction | Scope):
                 if isinstance(run[0], Instruction):
                     run[0].used_bytes = pragmas[-1].mask

@@ -91,7 +91,7 @@ class TimedEngine(Engine):
             period.grids * launch.sm_count % (_CACHE_NUMBERS - launch.sm_count),
         )
         hierarchy = Hierarchy(chip, self.memory, gpu.egress, first_cache, self._l1_lines(), on_stale_hit)
-        entry_pc = schedule.executable.pcs[launch.program.kernel.entry]
+        entry_pc = schedule.executable.pcs[schedule.executable.program.kernel.entry]
         self.dispatcher = dispatcher = Dispatcher(gpu, hierarchy, entry_pc)
         executor.units[CopyEngine] = TimedCopyEngine(executor, dispatcher)
         executor.units[ClusterBarriers] = TimedClusterBarriers(executor, dispatcher)

@@ -73,7 +73,7 @@ def _instructions(dispatcher: Dispatcher, schedule: Schedule, pc_counters: Array
             for reason, cycles in sorted(stalls.items())
         },
         "ptxsim__register_write_conflicts.sum": counters.register_conflicts,
-        "ptxsim__instruction_cache_misses.sum": sum(sm.code.misses for sm in dispatcher.sms.values()),
+        "ptxsim__instruction_cache_misses.sum": sum(sm.fetch.cache.misses for sm in dispatcher.sms.values()),
         "idc__requests.sum": counters.constant_requests,
         "idc__requests_lookup_miss.sum": sum(sm.constants.misses for sm in dispatcher.sms.values()),
     }

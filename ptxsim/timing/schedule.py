@@ -16,7 +16,7 @@ from ptxsim.ir.memory_ops import AsyncCopy, MemoryOp
 from ptxsim.ir.operands import Register
 from ptxsim.ir.ops import Op
 from ptxsim.ir.phases import PhaseTest, PhaseUpdate
-from ptxsim.lowering import emit
+from ptxsim.lowering import lowered
 from ptxsim.timing.core.steps import Step
 from ptxsim.timing.scoreboard import wire_scoreboard
 from ptxsim.timing.step_costs import steps_of
@@ -26,10 +26,10 @@ _SERVED_SPACES = ("global", "generic")
 
 class Schedule:
     def __init__(self, program: Program) -> None:
-        listing = emit(program)
-        self.executable = Executable(
-            program, {block: [each.op for each in listing[block]] for block in listing}
-        )
+        keeps_dead_registers = program.keeps_dead_registers
+        program, listing = lowered(program)
+        order = {block: [each.op for each in listing[block]] for block in listing}
+        self.executable = Executable(program, order, keeps_dead_registers)
         blocks = distinct_blocks(program.blocks)
         self._steps = steps_of([listing[block] for block in blocks], program.machine.settings)
         self.steps = list(self._steps.values())
@@ -45,7 +45,7 @@ class Schedule:
         self.scoreboard_size += len(self._entries)
         self.step_at: list[Step] = []  # by PC
         for block in program.blocks:
-            self._group(block, [each.op for each in listing[block]])
+            self._group(block, order[block])
         self._link_transfers()
 
     def _offsets(self, registers: set[int]) -> list[int]:
@@ -69,7 +69,7 @@ class Schedule:
         for pc, op in enumerate(ops, len(self.step_at)):
             touched.update(op.reads, op.writes)
             step = self._steps[op]
-            if not (step.slots or op.host or op is block.terminator):
+            if not (step.slots or step.pipe or op.host or op is block.terminator):
                 continue
             if step.last_pc >= 0:  # the block is the twin of a loop's head
                 step = step.copy()
@@ -77,7 +77,7 @@ class Schedule:
             entries = {self._entries[at] for at in self._offsets(touched) if at in self._entries}
             for entry in sorted(self._entries.values() if isinstance(op, Call | Return) else entries):
                 step.touches = append(step.touches, entry)
-            folded = self.executable.ops[len(self.step_at) : pc]
+            folded = self.executable.lowered[len(self.step_at) : pc]
             step.may_lag = all(each.is_pure for each in (*folded, op))
             if step.drains and op.guard and pc == len(self.step_at):  # or a folded op may be about to set it
                 offset = self.executable.registers.offsets[op.guard.registers[0]]
@@ -91,7 +91,7 @@ class Schedule:
 
     def _link_transfers(self) -> None:
         executable, routes = self.executable, []
-        for pc, op in enumerate(executable.ops):
+        for pc, op in enumerate(executable.lowered):
             if isinstance(op, MemoryOp) and _may_be_served(op):
                 target = executable.signatures[pc].target
                 receiver = Recipe(handlers.receiver, (target, op.size, op.unpack), 3) if op.unpack else None

@@ -47,7 +47,8 @@ class _Wiring:
                     if cycle - issued >= producer.latency:
                         continue
                     if producer is previous:
-                        producer.stall, producer.stall_reason = producer.latency, producer.result_reason
+                        producer.stall = max(producer.stall, producer.latency)
+                        producer.stall_reason = producer.result_reason
                         continue
                 if name not in self._carried:
                     if producer is not None:
@@ -95,7 +96,7 @@ class _Wiring:
 def _read_before_written(listing: list[Emitted]) -> set[int]:
     names: set[int] = set()
     for emitted in reversed(listing):
-        if not emitted.op.guard:
+        if not emitted.op.merges:
             names.difference_update(emitted.writes)
         names.update(emitted.reads)
     return names

@@ -8,9 +8,19 @@ from msgspec.structs import asdict
 from ptxsim.config.settings import Settings
 from ptxsim.functional.memory.transfers import PLANE_BYTES, word_count
 from ptxsim.ir.bulk_copies import BulkGroup
-from ptxsim.ir.control import FallThrough, Jump, Switch
+from ptxsim.ir.control import FallThrough, Jump, Predication, Switch
 from ptxsim.ir.convergence import Align, BlockBarrier, Collective
-from ptxsim.ir.memory_ops import AsyncCopy, Atomic, GridDependency, Load, MemoryOp, Probe, Store, Wait
+from ptxsim.ir.memory_ops import (
+    AsyncCopy,
+    Atomic,
+    GridDependency,
+    Load,
+    MemoryOp,
+    Probe,
+    Store,
+    TextureLoad,
+    Wait,
+)
 from ptxsim.ir.ops import WEAK, Op
 from ptxsim.ir.phases import ClusterAcquire, PhaseTest, PhaseUpdate
 from ptxsim.lowering import Emitted
@@ -22,7 +32,7 @@ from ptxsim.timing.core.tags import CODE_CHUNK_BYTES
 
 _INSTRUCTION_BYTES = 16
 _WRITING = Store | Atomic
-_STEERING = FallThrough | Jump | Switch | Collective | Align
+_STEERING = FallThrough | Jump | Switch | Collective | Align | Predication
 _MAY_LEAVE_SM = ("global", "generic", "local")
 _SLOW_PIPES = (MEMORY_PIPE, PIPES.index("sfu"))  # whose results the hardware has to track
 _ACCESSES = {
@@ -58,7 +68,7 @@ class _StepMaker:
             self._rows[name] = PIPES.index(cost.pipe), cost.latency, cost.interval
         self._atomic = settings.atomic
         self._routes = routes(settings)
-        self._has_banks = settings.sm.register_banks
+        self._sm = settings.sm
         trip = 2 * settings.interconnect.latency + settings.l2.latency
         self._fence_latencies = {
             "cluster": trip + settings.fence.cluster_latency,
@@ -71,21 +81,30 @@ class _StepMaker:
         if emitted.repeats > 1:
             latency += (emitted.repeats - 1) * (latency if emitted.cost.endswith("_divide") else interval)
             interval *= emitted.repeats
-        if self._has_banks and pipe and interval <= emitted.read_conflicts:
+        if self._sm.register_banks and pipe and interval <= emitted.read_conflicts:
             interval = 1 + emitted.read_conflicts
         if pipe == MEMORY_PIPE and isinstance(op, MemoryOp) and op.space in _MAY_LEAVE_SM:
             pipe = GLOBAL_PIPE
 
-        step = Step(op, pipe, latency, interval)
+        latency += self._sm.guard_latency * emitted.is_guard
+        step = Step(op.written or op, pipe, latency, interval)
         step.slots = emitted.count
+        if isinstance(op, TextureLoad):
+            step.slots = step.interval = 0
         step.stall = latency if pipe == CONTROL_PIPE else 0
         step.stall_reason = _STALL_REASONS.get(emitted.cost, stalls.WAIT)
+        if emitted.branches and emitted.count:
+            step.stall = latency
+        if emitted.rejoins:
+            step.stall = max(step.stall, step.slots) + self._rows["branch"][1] + self._sm.jump_latency
+        if emitted.spills:
+            step.stall = max(step.stall, step.slots + emitted.spills * 2 * self._rows["memory"][2])
         step.is_plain = op.is_pure or _has_no_effects(op, emitted.cost)
         if pipe == GLOBAL_PIPE:
             step.result_reason = stalls.LONG_SCOREBOARD
         elif pipe in _SLOW_PIPES:
             step.result_reason = stalls.SHORT_SCOREBOARD
-        elif self._has_banks and step.is_plain and emitted.writes and pipe:
+        elif self._sm.register_banks and step.is_plain and emitted.writes and pipe:
             step.bank = emitted.bank
         step.writes_global = isinstance(op, _WRITING)
         if op.ordering is not WEAK and op.ordering.leaves_sm:

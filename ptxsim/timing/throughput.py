@@ -14,6 +14,7 @@ _OF_EACH_SM = {
     "return_bus": "l1tex__lsu_writeback_active",
     "outward": "l1tex__m_l1tex2xbar_req_cycles_active",
     "inward": "l1tex__m_xbar2l1tex_read_sectors",
+    "fetch": "ptxsim__instruction_fetch_throughput",
     "barrier_unit": "ptxsim__barrier_throughput",
     "copy_engine": "ptxsim__copy_engine_throughput",
     "cluster_link": "ptxsim__cluster_link_throughput",

@@ -11,7 +11,7 @@ from harness import HEADER, kernel_source, launch
 from paths import ROOT
 
 import ptxsim
-from ptxsim.lowering import emit, estimated_registers
+from ptxsim.lowering import estimated_registers, lowered
 
 
 def decoded(text, name="k", gpu="a100", mode="functional", **config):
@@ -23,7 +23,7 @@ def listing(body, preamble="", **options):
     """What the body's lines become, in order of issue, by the text of each."""
     lines = [line.strip() for line in body.strip().splitlines()]
     program = decoded(kernel_source("\n".join(lines), "xy", preamble), **options).function.program
-    items = [item for block in emit(program).values() for item in block]
+    items = [item for block in lowered(program).listing.values() for item in block]
     texts = {item: program.module.quote(item.op.instruction.line) for item in items}
     return {text: item for item, text in texts.items() if text in lines}
 
@@ -197,7 +197,7 @@ def test_accumulators_stay_in_place_across_a_warpgroup_wait():
         st.global.v4.f32 [%y], {%f0, %f1, %f2, %f3};
     """
     program = decoded(kernel_source(body, "y"), gpu="h100").function.program
-    assert "move" not in {item.cost for items in emit(program).values() for item in items}
+    assert "move" not in {item.cost for items in lowered(program).listing.values() for item in items}
 
 
 def _tangle(seed):
@@ -235,7 +235,7 @@ def test_the_emitted_order_computes_what_the_written_order_does():
     moved = 0
     for seed in range(60):
         written, reordered = decoded(_tangle(seed)), decoded(_tangle(seed), mode="timed")
-        for block, items in emit(reordered.function.program).items():
+        for block, items in lowered(reordered.function.program).listing.items():
             ops = [item.op for item in items]
             assert set(ops) == set(block.ops)
             assert ops[-1] is block.terminator

@@ -40,7 +40,7 @@ class MemoryCheck(Inspector):
     def attach(self, executor: Executor) -> None:
         self._executable = executable = executor.executable
         if executable not in _plans:
-            _plans[executable] = Plans(executable)
+            _plans[executable] = Plans(executable, executor.launch.program)
         self._plans = plans = _plans[executable]
         self._shadows = shadows = Shadows(executor, plans)
         if heap := Heap.if_any(self._launch.memory):

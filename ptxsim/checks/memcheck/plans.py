@@ -13,10 +13,11 @@ from ptxsim.common.arrays import Array
 from ptxsim.events.records import LOCAL
 from ptxsim.functional.codegen.executable import Executable
 from ptxsim.functional.codegen.signatures import Signature
+from ptxsim.functional.decoding.program import Program
 from ptxsim.functional.native.linker import address_of
 from ptxsim.functional.native.recipes import Recipe
 from ptxsim.ir.bulk_copies import AsyncStore, BulkCopy
-from ptxsim.ir.control import Terminator
+from ptxsim.ir.control import Predication, Terminator
 from ptxsim.ir.convergence import Collective
 from ptxsim.ir.memory_ops import AsyncCopy, Atomic, MemoryOp, Store
 from ptxsim.ir.operands import Constant
@@ -38,8 +39,8 @@ _ATOMIC_EFFECTS: Final = {
 class Plans:
     """Of one executable. Registers that share a place in the register file share a shadow."""
 
-    def __init__(self, executable: Executable) -> None:
-        program, file, self._ops = executable.program, executable.registers, executable.ops
+    def __init__(self, executable: Executable, written: Program) -> None:
+        program, file, self._ops = executable.program, executable.registers, executable.lowered
         self._signatures = executable.signatures
         offsets = {register: at for register, at in file.offsets.items() if register not in file.uniform}
         distinct = sorted(set(offsets.values()))
@@ -65,7 +66,7 @@ class Plans:
         self.entry_places = np.array([self.places[register] for register in unset], np.uint64)
         self.entry_origins = np.array(unset, np.uint64) << DETAIL_SHIFT | IN_REGISTER << KIND_SHIFT
 
-        self.extents = program.analysis(trace_addresses)
+        self.extents = written.analysis(trace_addresses)
         self.table = np.zeros(len(self._ops), PLAN)
         self.table["handler"] = executable.handlers
         self._bounds: dict[frozenset[Extent], Array] = {}
@@ -89,7 +90,7 @@ class Plans:
         return np.frombuffer(b"".join(each.to_bytes(8 * self.set_words, "little") for each in sets), "u8")
 
     def _plan_access(self, pc: int, op: MemoryOp) -> None:
-        plan, extents = self.table[pc], self.extents.get(op)
+        plan, extents = self.table[pc], self.extents.get(op.written or op)
         plan["effect"] = _effect_of(op)
         # Other threads may ignore a value that comes with a tag, as with the last tile's sum in CUB.
         plan["is_message"] = isinstance(op, Store) and op.ordering.scope == "gpu"
@@ -154,5 +155,5 @@ def _tracker_of(op: Op, signature: Signature) -> Recipe:
         return Recipe(trackers.track_other, (signature, layouts.AS_ADDRESS, 1), 2)
     use = layouts.AS_ADDRESS if isinstance(op, BulkCopy) else layouts.AS_OPERAND
     count = 0 if _opcode(op) in ("shfl", "vote") else len(op.sources)
-    use = layouts.AS_CONDITION if isinstance(op, Terminator) else use
+    use = layouts.AS_CONDITION if isinstance(op, Terminator | Predication) else use
     return Recipe(trackers.track_other, (signature, use, count), 2)

@@ -92,8 +92,8 @@ class RaceDetector(Listener):
         self._mbarriers = Mbarriers(self._sync, self._async, self.examiner.shared_stride)
         self._copies = Copies(ledger, self.examiner, self._async, launch)
         self._tensor_memory = TensorMemoryRaces(launch, ledger, self._copies)
-        self._is_known = np.zeros(survey.op_count * _CASES, bool)
-        self._treatments = np.zeros((len(_Treatment._fields), survey.op_count * _CASES), np.int32)
+        self._is_known = np.zeros(0, bool)
+        self._treatments = np.zeros((len(_Treatment._fields), 0), np.int32)
         self._followers: dict[int, Follower] = {}
         self._details: list[object] = []
         self._ops: Sequence[Op] = ()
@@ -109,6 +109,9 @@ class RaceDetector(Listener):
         return findings + self._tensor_memory.findings()
 
     def hear(self, chunk: Chunk) -> None:
+        if not len(self._is_known):
+            self._is_known = np.zeros(len(chunk.ops) * _CASES, bool)
+            self._treatments = np.zeros((len(_Treatment._fields), len(self._is_known)), np.int32)
         self._around.digest(self.ledger, self._digest(chunk))
 
     def _digest(self, chunk: Chunk) -> Digestion:

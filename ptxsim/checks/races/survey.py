@@ -13,7 +13,6 @@ class Survey:
 
     def __init__(self, program: Program) -> None:
         ops = [op for block in program.blocks for op in block.ops]
-        self.op_count = len(ops)
         self._flows = Flows(program.blocks)
         strong = [op for op in ops if op.ordering is not WEAK]
         self._reaches = {reach_of(op.ordering) for op in strong}

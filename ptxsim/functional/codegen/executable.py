@@ -19,24 +19,33 @@ from ptxsim.ir.ops import Op
 
 
 class Executable:
-    """`order` has each block's ops in the order in which they run. A PC is an index into `ops`."""
+    """`order` has each block's ops in the order in which they run. A PC is an index into `ops`.
 
-    def __init__(self, program: Program, order: Mapping[Block, list[Op]] | None = None) -> None:
+    If the program has been restructured, `lowered` has its ops, and `ops` those that they stand for.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        order: Mapping[Block, list[Op]] | None = None,
+        keeps_dead_registers: bool = False,
+    ) -> None:
         order = order or {block: block.ops for block in program.blocks}
         self.program = program
-        self.ops = [op for block in program.blocks for op in order[block]]
+        self.lowered = [op for block in program.blocks for op in order[block]]
+        self.ops = [op.written or op for op in self.lowered]
         self.pcs = dict(
             zip(program.blocks, accumulate((len(order[b]) for b in program.blocks), initial=0), strict=False)
         )
         self.blocks = {pc: block for block, pc in self.pcs.items()}
-        self.registers = RegisterFile(program, order)
+        self.registers = RegisterFile(program, order, keeps_dead_registers)
         self.linkage = Linkage(program, self.registers, self.pcs)
 
         self.warm_blocks: dict[int, Recipe] = {}  # by PC, those that may be worth compiling whole
         self.signatures: list[Signature] = []
         self.starts: list[int] = []  # of each op's fields
         self.fields: list[int] = []
-        for op in self.ops:
+        for op in self.lowered:
             signature, fields = split(op, self.registers)
             self.signatures.append(signature)
             self.starts.append(len(self.fields))
@@ -50,7 +59,7 @@ class Executable:
         code["handler"] = list(map(dict(zip(distinct, addresses, strict=True)).__getitem__, self.signatures))
         self.handlers = code["handler"].copy()  # a block that is compiled whole replaces its first in `code`
         code["fields"] = self._fields.ctypes.data + self._fields.itemsize * np.array(self.starts)
-        code["count"] = [op.is_counted for op in self.ops]
+        code["count"] = [op.is_counted for op in self.lowered]
         for block, counter in self.registers.turn_counters.items():
             head = code[self.pcs[block]]
             head["yield_threshold"], head["turns"] = block.yield_threshold, counter

@@ -23,7 +23,7 @@ class RegisterFile:
     A register has an element for each lane, and a predicate a bit.
     """
 
-    def __init__(self, program: Program, order: Mapping[Block, list[Op]]) -> None:
+    def __init__(self, program: Program, order: Mapping[Block, list[Op]], keeps_dead_registers: bool) -> None:
         self.sizes = [WARP_SIZE * held.bits // 8 for held in program.registers]
         self.offsets: dict[int, int] = {}
         self.uniform: set[int] = set()
@@ -48,7 +48,7 @@ class RegisterFile:
                 {*routine.entry.live_before, *routine.parameter_registers} - self.offsets.keys()
             ):
                 self._place(register)
-        for register in range(len(self.sizes) * program.keeps_dead_registers):
+        for register in range(len(self.sizes) * keeps_dead_registers):
             if register not in self.offsets:
                 self._place(register)
         self.turn_counters = {block: self._take(_COUNTER_BYTES) for block in order if block.yield_threshold}

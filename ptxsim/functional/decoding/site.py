@@ -10,6 +10,7 @@ from ptxsim.functional.decoding.forms import Declaration, Form
 from ptxsim.functional.decoding.frame import Frame
 from ptxsim.functional.native.lanes import Lanes
 from ptxsim.functional.state.probes import probe
+from ptxsim.functional.state.simt import unless
 from ptxsim.ir.memory_ops import Probe
 from ptxsim.ir.operands import (
     Constant,
@@ -122,7 +123,7 @@ class Site:
         else:
             source = self._register(operand.name, type_, any_kind)
         if operand.prefix:
-            return Derived(meaning(_negated), source)
+            return Derived(meaning(unless), source)
         return _displaced(source, operand.offset, type_)
 
     def target(self, operand: Operand, type_: Type, *, any_kind: bool = False) -> Target:
@@ -288,10 +289,6 @@ _constant = lru_cache(maxsize=4096)(Constant)
 @lru_cache(maxsize=4096)
 def _integer_constant(value: int, type_: Type) -> Constant:
     return Constant(encode(value, type_), type_)
-
-
-def _negated(flags: Lanes) -> Lanes:
-    return ~flags
 
 
 def _indexed(start: Lanes, index: Lanes, stride: Lanes) -> Lanes:

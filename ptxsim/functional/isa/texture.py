@@ -5,6 +5,9 @@ A fetch finds its texels, reads each by a load that is not coherent, and blends 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
+from itertools import accumulate
+from operator import or_
 from typing import Any
 
 from ptxsim.functional.decoding.declaring import lowering
@@ -19,14 +22,14 @@ from ptxsim.functional.units.textures import addressing, filtering
 from ptxsim.functional.units.textures.addressing import FACES, Level
 from ptxsim.functional.units.textures.filtering import CHANNELS
 from ptxsim.functional.units.textures.objects import AddressMode, Record
-from ptxsim.ir.memory_ops import TextureLoad
+from ptxsim.ir.memory_ops import TextureFetch, TextureLoad
 from ptxsim.ir.operands import Constant, Derived, Register, Sink, Source, Sources, Targets, meaning
 from ptxsim.ir.ops import Action, Compute, Op
 from ptxsim.ptx.syntax import Address, BadStatement, Operand, Pair, Vector
 from ptxsim.ptx.types import B32, F16, F32, PRED, S32, U32, U64, Type
 
 AXES = {"1d": 1, "2d": 2, "3d": 3, "a1d": 1, "a2d": 2, "cube": 3, "acube": 3}
-_TEXEL_SIZES = 1, 2, 4, 8, 16
+_WORDS_BY_SIZE = {1: 1, 2: 1, 4: 1, 8: 2, 16: 4}  # of a texel
 _FORMAT_WORDS = 8
 _GATHERED = 1, 3, 2, 0  # anticlockwise, from the lower left
 
@@ -82,7 +85,13 @@ def _find_taps(
     format_ = filtering.format_of(record)
     if form.ctype is not F32:  # it has no border's colour
         format_[-CHANNELS:] = [constant(0, U32)] * CHANNELS
-    return flattened([record.texel_bytes, format_, [[tap, [constant(0, B32)] * CHANNELS] for tap in taps]])
+    return flattened(
+        [
+            record.texel_bytes,
+            format_,
+            [[tap, [constant(0, B32)] * sum(_WORDS_BY_SIZE.values())] for tap in taps],
+        ]
+    )
 
 
 def _is_read(own_size: int, size: Lanes, address: Lanes, guard: Lanes | None = None) -> Lanes:
@@ -90,18 +99,37 @@ def _is_read(own_size: int, size: Lanes, address: Lanes, guard: Lanes | None = N
     return is_read if guard is None else is_read & guard
 
 
+def _places(words: Sequence[Register]) -> dict[int, Sequence[Register]]:
+    """Each size has registers of its own, so that no load waits for another."""
+    ends = accumulate(_WORDS_BY_SIZE.values())
+    return {
+        size: words[end - count : end]
+        for (size, count), end in zip(_WORDS_BY_SIZE.items(), ends, strict=True)
+    }
+
+
+def _whichever(*words: Lanes) -> Lanes:
+    return reduce(or_, words)
+
+
+def _loaded(words: Sequence[Register]) -> Sources:
+    places = _places(words).values()
+    return Sources(
+        [Derived(meaning(_whichever), *(p[n] for p in places if n < len(p))) for n in range(CHANNELS)]
+    )
+
+
 def _loads(site: Site, size: Register, address: Register, words: Sequence[Register]) -> Iterator[Op]:
     """A load has a fixed size, so there is one for each, and the texture's format picks among them."""
-    for own_size in _TEXEL_SIZES:
+    for own_size, place in _places(words).items():
         guard = Derived(meaning(_is_read, own_size), size, address, *filter(None, [site.origin.guard]))
-        count = max(own_size // B32.size, 1)
         op = load_op(
             TextureLoad,
             replace(site.origin, guard=guard),
             ("global", address),
             own_size,
-            Targets(words[:count]),
-            meaning(repacked, B32, count),
+            Targets(place),
+            meaning(repacked, B32, len(place)),
         )
         yield op
 
@@ -141,20 +169,24 @@ def _is_legal(form: Form) -> bool:
     cost="memory",
 )
 def fetch(site: Site, d: Operand | Pair, a: Operand, *others: Operand) -> list[Op]:
-    form, origin = site.form, site.costing("int")
+    form, origin = site.form, site.costing("none")
     size, *format_ = (site.temporary(U32) for _ in range(1 + _FORMAT_WORDS))
-    taps = [list(map(site.temporary, [U64, F32, *[B32] * CHANNELS])) for _ in range(_tap_count(form))]
+    types = [U64, F32, *[B32] * sum(_WORDS_BY_SIZE.values())]
+    taps = [list(map(site.temporary, types)) for _ in range(_tap_count(form))]
     sources = [*object_and_place(site, a, form.ctype), *_offsets_and_detail(site, others)]
     found = Targets([size, *format_, *(register for tap in taps for register in tap)])
-    ops: list[Op] = [Action(origin, meaning(_find_taps, form), sources, found)]
+    ops: list[Op] = [TextureFetch(site.costing("texture"), meaning(_find_taps, form), sources, found)]
     for address, _, *words in taps:
         ops += _loads(site, size, address, words)
     for address, _, *words in taps:
-        sources = [Sources(format_), address, Sources(words)]
-        ops.append(Compute(origin, meaning(filtering.decoded), sources, Targets(words)))
+        sources = [Sources(format_), address, _loaded(words)]
+        ops.append(Compute(origin, meaning(filtering.decoded), sources, Targets(words[:CHANNELS])))
     data, resident = (d.first, site.target(d.second, PRED)) if isinstance(d, Pair) else (d, Sink())
     target = Targets([*site.targets(data, form.dtype, CHANNELS // form.dtype.count).items, resident])
-    sources = [Sources([tap[1] for tap in taps]), Sources([word for tap in taps for word in tap[2:]])]
+    sources = [
+        Sources([tap[1] for tap in taps]),
+        Sources([word for tap in taps for word in tap[2 : 2 + CHANNELS]]),
+    ]
     return [*ops, Compute(origin, meaning(_result, form), sources, target)]
 
 

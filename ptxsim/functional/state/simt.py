@@ -4,6 +4,9 @@ Each lane has a PC, and the lowest runs. Basic blocks lie before those that they
 again as early as they can. Lanes that keep going round a loop which may be waiting for others yield to them.
 """
 
+import functools
+from operator import and_
+
 from ptxsim.events.records import EXIT
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.native.across import flags_of, in_lane, mask_of, reduce
@@ -121,6 +124,28 @@ def jump(warp: Warp) -> None:
         jump_together(warp, select(warp.lanes == 0, following, target))
     send(warp, active, select(flags_of(warp.lanes), target.to(U32), following.to(U32)))
     finish(go_on(warp))
+
+
+def predicate(warp: Warp, is_taken: Lanes, if_taken: Lanes, if_not: Lanes) -> tuple[Lanes, Lanes]:
+    """It counts the instructions of each way that some lane goes, as if there had been a branch."""
+    for lanes, instructions in ((mask_of(is_taken), if_taken), (~mask_of(is_taken), if_not)):
+        with when(warp.lanes & lanes != 0):
+            warp.context.instructions += instructions
+    return is_taken, ~is_taken
+
+
+def unless(flags: Lanes) -> Lanes:
+    return ~flags
+
+
+def never() -> Lanes:
+    return flags_of(constant(0, U32))
+
+
+def all_hold(warp: Warp, *conditions: Lanes) -> Lanes:
+    """In every active lane."""
+    failing = warp.lanes & ~mask_of(functools.reduce(and_, conditions))
+    return flags_of(select(failing == 0, warp.lanes, 0))
 
 
 def switch(warp: Warp, index: Lanes) -> None:

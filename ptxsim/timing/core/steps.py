@@ -14,9 +14,9 @@ from ptxsim.timing.core.stalls import WAIT
 
 PIPES: Final[list[str]] = [*settings.PIPES, "global"]
 NO_PIPE: Final = 0
-CONTROL_PIPE: Final = 6
-MEMORY_PIPE: Final = 7
-GLOBAL_PIPE: Final = 8  # the memory pipe's queue for accesses that may leave the SM
+CONTROL_PIPE: Final = 7
+MEMORY_PIPE: Final = 8
+GLOBAL_PIPE: Final = 9  # the memory pipe's queue for accesses that may leave the SM
 NO_BANK: Final = -1
 
 # What the LSU makes of a step's events

@@ -4,8 +4,6 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-from ptxsim.config.settings import ReadOnlyCache
-
 CODE_CHUNK_BYTES: Final = 1024
 CONSTANT_LINE_BYTES: Final = 64
 
@@ -14,10 +12,10 @@ CONSTANT_LINE_BYTES: Final = 64
 class TagCache:
     """First in, first out."""
 
-    def __init__(self, settings: ReadOnlyCache, line_bytes: int) -> None:
-        self._is_perfect: bool = settings.perfect
-        self._capacity: int = max(settings.size // line_bytes, 2)
-        self._miss_latency: i64 = settings.miss_latency
+    def __init__(self, lines: int, miss_latency: i64, is_perfect: bool) -> None:
+        self._is_perfect = is_perfect
+        self._capacity: int = max(lines, 2)
+        self._miss_latency = miss_latency
         self._arrivals: dict[int, int] = {}
         self.misses = 0
 

@@ -52,7 +52,10 @@ class Multiprocessor:
         self.shared_latency: i64 = settings.shared.latency
         self.cluster_latency: i64 = settings.cluster.latency
         self.queue_cycles: i64 = settings.l1.queue_cycles
-        self.constants = TagCache(settings.constant_cache, CONSTANT_LINE_BYTES)
+        constants = settings.constant_cache
+        self.constants = TagCache(
+            constants.size // CONSTANT_LINE_BYTES, constants.miss_latency, constants.perfect
+        )
 
     def issue(self, warp: Warp, now: i64) -> None:
         """Execute a warp's next instruction, unless it turns out to have to wait."""

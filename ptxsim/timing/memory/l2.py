@@ -74,7 +74,7 @@ class L2:
         self._counters.l2_write_hits += count(sectors & page[index])
         page[index] |= sectors
         ready = max(self._slice(line, home).reserve(now, count(sectors)), self._filled_at(page[index]))
-        return self._change(page, line, sectors, side, ready, now)
+        return self._change(tags, line, sectors, side, ready, now)
 
     def update(self, tags: Tags, line: i64, sectors: i64, side: i64, duration: i64, now: i64) -> i64:
         """An atomic runs at the line's home, and keeps its slice for `duration` ticks."""
@@ -83,10 +83,12 @@ class L2:
         self._counters.l2_atomic_hits += count(sectors & page[tag_index(line, home)])
         ready = self._slice(line, home).occupy(now, duration)
         ready = max(ready, self._bring_in(tags, line, sectors, home, False, now))
-        return self._change(page, line, sectors, side, ready, now)
+        return self._change(tags, line, sectors, side, ready, now)
 
-    def _change(self, page: vec[i64], line: i64, sectors: i64, side: i64, ready: i64, now: i64) -> i64:
-        home = self._home(line)
+    def _change(self, tags: Tags, line: i64, sectors: i64, side: i64, ready: i64, now: i64) -> i64:
+        home, page = self._home(line), tags.page(line)
+        if not page[tag_index(line, home)] >> DIRTY_AT & ALL_SECTORS:
+            ready = max(ready, self._halves[home].note_dirty(tags, line, self._dram, now))
         page[tag_index(line, home)] |= sectors << DIRTY_AT
         if self.sides > 1:
             page[tag_index(line, 1 - home)] &= ~sectors

@@ -8,7 +8,8 @@ from librt.vecs import append, pop, vec
 from mypy_extensions import i64
 
 from ptxsim.config.settings import Settings
-from ptxsim.timing.core.lines import LINE_BYTES, PAGE_BITS, PAGE_LINES
+from ptxsim.timing.core.lines import ALL_SECTORS, LINE_BYTES, PAGE_BITS, PAGE_LINES, count
+from ptxsim.timing.memory.dram import DRAM
 
 # A tag has the sectors that are present in its low bits, and then these.
 DIRTY_AT: Final = 4
@@ -49,6 +50,19 @@ class Tags:
         page[_HELD_COUNT] += 1
         self.held[side] += 1
 
+    def clean(self, line: i64, side: i64) -> i64:
+        """Return the sectors that were dirty."""
+        page, index = self._pages[line - self._first_line >> PAGE_BITS], tag_index(line, side)
+        if not len(page):
+            return 0
+        dirty = page[index] & ALL_SECTORS << DIRTY_AT
+        page[index] &= ~dirty
+        return dirty >> DIRTY_AT
+
+    def empty(self) -> None:
+        """Its buffer has been freed, so nothing of it is ever written back."""
+        self._pages = vec[vec[i64]]([vec[i64]() for _ in range(len(self._pages))])
+
     def release(self, line: i64, side: i64) -> i64:
         """Return the tag that it had."""
         page = self.page(line)
@@ -65,13 +79,34 @@ class Tags:
 class Half:
     """Its lines, in a ring that is swept for a victim. One that was used since the last sweep is spared."""
 
-    def __init__(self, side: i64, capacity: i64) -> None:
+    def __init__(self, side: i64, capacity: i64, most_dirty: i64) -> None:
         self._side = side
         self.capacity = capacity
         self.lines = vec[i64]()
         self.tags = vec[Tags]()  # of each line's buffer
         self.streamed = vec[i64]()  # places in the ring that go first
         self._hand: i64 = 0
+        self._most_dirty = most_dirty
+        self._dirty_lines = vec[i64]()  # a ring, of the last that were made dirty; some may have left since
+        self._dirty_tags = vec[Tags]()
+        self._oldest_dirty: i64 = 0
+
+    def note_dirty(self, tags: Tags, line: i64, dram: DRAM, now: i64) -> i64:
+        """Only so many lines may be dirty, so the oldest may be written back. Return when it has been."""
+        if len(self._dirty_lines) < self._most_dirty:
+            self._dirty_lines, self._dirty_tags = (
+                append(self._dirty_lines, line),
+                append(self._dirty_tags, tags),
+            )
+            return now
+        place = self._oldest_dirty
+        oldest, sectors = (
+            self._dirty_lines[place],
+            self._dirty_tags[place].clean(self._dirty_lines[place], self._side),
+        )
+        self._dirty_lines[place], self._dirty_tags[place] = line, tags
+        self._oldest_dirty = (place + 1) % self._most_dirty
+        return dram.write(oldest, count(sectors), now) if sectors else now
 
     def victim(self) -> i64:
         if len(self.streamed):
@@ -115,9 +150,11 @@ class Contents:
     def __init__(self, settings: Settings) -> None:
         self.sides = 2 if settings.l2.is_split else 1
         capacity = max(settings.l2.size // LINE_BYTES // self.sides, 1)
-        self.halves = vec[Half]([Half(side, capacity) for side in range(self.sides)])
+        most_dirty = max(round(capacity * settings.l2.dirty_share), 1)
+        self.halves = vec[Half]([Half(side, capacity, most_dirty) for side in range(self.sides)])
         self.cycles_before: i64 = 0
 
     def forget(self, freed: Tags) -> None:
         for half in self.halves:
             half.forget(freed)
+        freed.empty()

@@ -12,13 +12,13 @@ from mypy_extensions import i64
 from ptxsim.timing.core.event_queue import NEVER
 from ptxsim.timing.core.lines import count_lanes
 from ptxsim.timing.core.stalls import LONG_SCOREBOARD, MEMBAR, NO_INSTRUCTION, SLEEPING
-from ptxsim.timing.core.steps import GLOBAL_PIPE, MEMORY_PIPE, Step
-from ptxsim.timing.core.tags import CODE_CHUNK_BYTES, TagCache
+from ptxsim.timing.core.steps import CONTROL_PIPE, GLOBAL_PIPE, MEMORY_PIPE, Step
 from ptxsim.timing.core.warp import Multiprocessor, ThreadBlock, Warp
 from ptxsim.timing.memory.group import GroupCache
 from ptxsim.timing.memory.hierarchy import Hierarchy
 from ptxsim.timing.memory.l1 import L1
 from ptxsim.timing.sm.datapath import Datapath
+from ptxsim.timing.sm.fetch import Fetch
 from ptxsim.timing.sm.lsu import LSU
 from ptxsim.timing.sm.mbarriers import Mbarriers
 from ptxsim.timing.sm.scheduler import Scheduler
@@ -51,7 +51,9 @@ class SM(Multiprocessor):
         self._executor = chip.executor
         self._listener = listener
         self.barrier_unit = chip.counters.link("barrier_unit", number, settings.sm.barrier_arrivals_per_cycle)
-        self.code = TagCache(settings.instruction_cache, CODE_CHUNK_BYTES)
+        self.fetch = Fetch(settings, chip.counters, number)
+        self._jump_latency: i64 = settings.sm.jump_latency
+        self._divergence_latency: i64 = settings.sm.divergence_latency
         self._barrier_latency: i64 = settings.sm.barrier_latency
         self._warp_interval: i64 = settings.dispatch.warp_interval
         self._first_scheduler: i64 = datapath.warps  # or small grids would all crowd the same one
@@ -68,7 +70,7 @@ class SM(Multiprocessor):
         if not self._blocks:
             self._active_since = cycle
             first_chunk = block.warps[0].chunk  # comes with the launch
-            self.fetch(first_chunk, 0)
+            self.fetch.bring(first_chunk, 0)
         self._blocks += 1
         for warp in block.warps:
             hardware_warp = self._first_scheduler + place * len(block.warps) + warp.number
@@ -81,12 +83,6 @@ class SM(Multiprocessor):
 
     def _scheduler_of(self, warp: Warp) -> Scheduler:
         return self.datapath.schedulers[warp.sub_core.number]
-
-    def fetch(self, chunk: i64, now: i64) -> i64:
-        """Return when a chunk of code is there. The next is fetched ahead."""
-        arrival = self.code.fetch(chunk, now)
-        self.code.fetch(chunk + 1, now)
-        return arrival
 
     def issue(self, warp: Warp, now: i64) -> None:
         step, chip = warp.step, self._chip
@@ -112,7 +108,7 @@ class SM(Multiprocessor):
         warp.step = following = self._branch(warp, step) if step.ends_block else step.next
         if following is not None and following.chunk != warp.chunk:
             warp.chunk = following.chunk
-            warp.delay(self.fetch(following.chunk, now), NO_INSTRUCTION)
+            warp.delay(self.fetch.enter(following.chunk, warp.sub_core.number, now), NO_INSTRUCTION)
         warp.update_readiness()
         if step.ends_block:
             if following is None:
@@ -133,9 +129,14 @@ class SM(Multiprocessor):
             self._scheduler_of(warp).dismiss(warp)
             self._scheduler_of(warp).adopt(warp)
         active = self._executor.active(warp.slot)
-        warp.threads = count_lanes(active)
+        warp.threads, threads_before = count_lanes(active), warp.threads
         if active:
-            return self._chip.step_at[self._executor.pc(warp.slot)]
+            pc = self._executor.pc(warp.slot)
+            if step.pipe == CONTROL_PIPE and pc != step.last_pc + 1:
+                warp.not_before += self._jump_latency
+            if warp.threads < threads_before and active != self._executor.live(warp.slot):
+                warp.not_before += self._divergence_latency
+            return self._chip.step_at[pc]
         warp.has_exited = not self._executor.live(warp.slot)
         return None
 

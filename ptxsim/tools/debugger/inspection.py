@@ -8,11 +8,12 @@ import numpy as np
 from ptxsim.checks.cache_terms import CacheNames, Lanes, element_in
 from ptxsim.checks.watch import Location, parse_element
 from ptxsim.common.errors import Error, suggestion
-from ptxsim.functional.backtraces import calls_of, register_in, type_named_by
+from ptxsim.functional.backtraces import calls_of, holder_of, register_in, type_named_by
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.naming import NamedArray, arrays_in, shared_array
 from ptxsim.functional.residents import ResidentWarp
 from ptxsim.functional.state.layouts import VACANT
+from ptxsim.ir.control import Predication
 from ptxsim.ir.memory_ops import MemoryOp
 from ptxsim.ir.ops import Op
 from ptxsim.timing.core.lines import SECTOR_BYTES
@@ -52,6 +53,14 @@ class Inspection:
         """It must hear of each op at one of `notable_pcs`."""
         for register in op.writes & self._may_be_unserved:
             (self._unserved.add if _is_unused_load(op) else self._unserved.discard)((warp.id, register))
+
+    def lanes_at(self, warp: ResidentWarp, pc: int) -> int:
+        """The active ones, less those that a predicated branch leads round the op."""
+        op, lanes = self._executable.lowered[pc], int(warp.state["active"])
+        if op.guard and (isinstance(op, Predication) or not self._executable.ops[pc].guard):
+            at = self._executable.registers.offsets[op.guard.registers[0]]
+            lanes &= int.from_bytes(warp.memory[at : at + 4].tobytes(), "little")
+        return lanes
 
     def warp_of(self, thread: ThreadId) -> ResidentWarp | None:
         """While its block has a slot."""
@@ -107,8 +116,9 @@ class Inspection:
         return declared[name][max((n for n in declared[name] if n <= line), default=min(declared[name]))]
 
     def _value_in(self, name: str, register: int, warp: ResidentWarp, thread: ThreadId, at: Op | None) -> Any:
-        writers = [op for op in self._executable.ops if register in op.writes]
-        entry, timing = self._engine.schedule.entry_of(register), self._engine.dispatcher.warp_in(warp.slot)
+        holder = holder_of(self._executable, warp.thread(thread.lane), register)
+        writers = [op for op in self._executable.lowered if holder in op.writes]
+        entry, timing = self._engine.schedule.entry_of(holder), self._engine.dispatcher.warp_in(warp.slot)
         if entry is not None and timing.scoreboard[entry]:
             raise Error(f"{name} awaits a load that is still in flight")
         if (warp.id, register) in self._unserved:
@@ -120,7 +130,7 @@ class Inspection:
                 (
                     op
                     for op in self._rest_of_block(warp, at)
-                    if op in writers and op.instruction.line < at.instruction.line
+                    if op in writers and (holder != register or op.instruction.line < at.instruction.line)
                 ),
                 None,
             )
@@ -132,9 +142,10 @@ class Inspection:
         return data if isinstance(data, bool) else self._typed(data, register)
 
     def _rest_of_block(self, warp: ResidentWarp, at: Op) -> list[Op]:
-        pc, ops = int(warp.state["pc"]), self._executable.ops
+        """As far as the same turn of an unrolled loop, and those before it."""
+        pc, ops = int(warp.state["pc"]), self._executable.lowered
         end = min((start for start in self._executable.blocks if start > pc), default=len(ops))
-        return ops[pc:end] if ops[pc] is at else []
+        return [op for op in ops[pc:end] if op.turn <= ops[pc].turn] if self._executable.ops[pc] is at else []
 
     def _typed(self, data: bytes, register: int) -> Any:
         """Compilers declare registers as bits, so its type is that of the ops that use it."""

@@ -185,8 +185,9 @@ class Session:
         return status
 
     def _before_instruction(self, warp: ResidentWarp, pc: int) -> None:
-        active, launch = int(warp.state["active"]), self.launch
-        has_stopped = False
+        launch, has_stopped = self.launch, False
+        if not (active := self.inspection.lanes_at(warp, pc)):
+            return
         for finding, points in self._awaited:
             reached = [
                 point for point in points if pc in point.pcs and point.lanes_in(launch, warp.id) & active

@@ -80,14 +80,15 @@ def _flat(position: tuple[int, ...], shape: Shape) -> int:
 
 
 def instruction_starts(executable: Executable) -> dict[int, int]:
-    """The PC of the first op of each instruction in each basic block, with that of the block."""
+    """The PC of the first op of each instruction, with a number for its basic block or its unrolled turn."""
     starts: dict[int, int] = {}
     for block, end in pairwise([*executable.blocks, len(executable.ops)]):
-        first: dict[Instruction, int] = {}
-        for pc, op in enumerate(executable.ops[block:end], block):
-            first.setdefault(op.instruction, pc)
-            if op.is_counted:  # or else it may only be a jump to the next block
-                starts[first[op.instruction]] = block
+        first: dict[tuple[Instruction, int], int] = {}
+        for pc, op in enumerate(executable.lowered[block:end], block):
+            if not op.is_scaffolding:
+                start = first.setdefault((op.instruction, op.turn), pc)
+                if executable.ops[pc].is_counted:  # or else it may only be a jump to the next block
+                    starts[start] = block + op.turn
     return starts
 
 
