@@ -12,7 +12,7 @@ from workloads import KERNELS
 
 import ptxsim
 from ptxsim.lowering import lowered
-from ptxsim.timing.schedule import schedule_of
+from ptxsim.timing.schedule import usual_schedule
 
 _START = """.version 8.0
 .target sm_80
@@ -72,7 +72,7 @@ def stage_seconds(text: str) -> dict[str, float]:
     module = timed("parse", lambda: ptxsim.Device().load_source(text))
     kernels = timed("decode", lambda: [module.get_function(each.name) for each in module.loaded.tree.kernels])
     timed("model ptxas", lambda: [lowered(kernel.function.program) for kernel in kernels])
-    timed("link", lambda: [kernel.function.program.analysis(schedule_of) for kernel in kernels])
+    timed("link", lambda: [kernel.function.program.analysis(usual_schedule) for kernel in kernels])
     return seconds
 
 

@@ -10,7 +10,7 @@ from ptxsim.functional.decoding.program import Program
 from ptxsim.functional.repeats import PLACE, SPAN
 from ptxsim.ir.blocks import steering_ops
 from ptxsim.ir.calls import Call, Return
-from ptxsim.ir.control import Exit, FallThrough, Jump, Switch, Terminator
+from ptxsim.ir.control import Exit, FallThrough, Jump, Predication, Switch, Terminator
 from ptxsim.ir.convergence import Align, BlockBarrier, Collective, WarpBarrier
 from ptxsim.ir.memory_ops import Atomic, Load, MemoryOp, Probe, Store, Wait
 from ptxsim.ir.operands import Constant
@@ -18,7 +18,7 @@ from ptxsim.ir.ops import Action, Op
 from ptxsim.ir.phases import ClusterAcquire, ClusterBarrier, PhaseUpdate
 from ptxsim.ptx.syntax import Symbol
 
-_BRANCHES = Jump | Switch | FallThrough | Call | Return | Exit
+_BRANCHES = Jump | Switch | FallThrough | Call | Return | Exit | Predication
 _GATHERINGS = Align | WarpBarrier | Collective | ClusterBarrier | ClusterAcquire
 _PLAIN_ACTIONS = ("activemask", "shfl", "vote", "trap", "brkpt")
 _NO_POLL = 1 << 31  # added to a PC, so that as a landmark it gives way to any poll
@@ -47,7 +47,7 @@ def _may_be_local(op: Op) -> bool:
 
 def _deciding_ops(ops: Sequence[Op]) -> set[Op]:
     """Those that have a say in a thread's path, through its registers or its local memory."""
-    choices = [op for op in ops if isinstance(op, Terminator | Action)]
+    choices = [op for op in ops if isinstance(op, Terminator | Predication | Action)]
     deciding = steering_ops(ops, choices)
     if any(map(_may_be_local, deciding)):
         return steering_ops(ops, [*choices, *filter(_may_be_local, ops)])

@@ -13,6 +13,7 @@ from ptxsim.functional.native.statements import (
     section,
     subroutine,
     when,
+    word_at,
 )
 from ptxsim.functional.state.ctas import start_cta
 from ptxsim.functional.state.layouts import (
@@ -132,8 +133,11 @@ def _choose_cluster(context: Struct) -> None:
         with when((running.value == 0) & (context.started < context.blocks)):
             start = subroutine(5, start_cta)
             with counting(size) as rank:
-                number = context.started + rank
-                call(start, context.address, first_slot + rank, number, number % context.sm_count, 0)
+                number = Variable(context.started + rank)
+                with when(context.chosen_blocks != 0, likely=False):
+                    number.value = word_at(context.chosen_blocks, number.value, U64)
+                sm = number.value % context.sm_count
+                call(start, context.address, first_slot + rank, number.value, sm, 0)
             context.started, context.turn = context.started + size, context.turn - warps
             leave()
         _next_cluster(context, warps)

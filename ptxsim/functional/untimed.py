@@ -1,5 +1,7 @@
 """Functional mode: every request is performed at once, and a warp runs until it has to wait."""
 
+import numpy as np
+
 from ptxsim.common.arena import SparseArena
 from ptxsim.functional import loops
 from ptxsim.functional.codegen import blocks
@@ -31,6 +33,8 @@ class FunctionalEngine(Engine):
         super().__init__(Executor(launch, executable, launch.resident_blocks, SparseArena), monitors)
         self._context = context = self.executor.context
         self._run = builtin(loops.run, (int,))
+        self._chosen = np.array(launch.chosen_blocks, np.uint64)
+        context["chosen_blocks"] = self._chosen.ctypes.data if launch.chosen_blocks else 0
         self._admit(launch.blocks_per_cluster)
         context["turn"] = context["turn_end"] = launch.blocks_per_cluster * launch.warps_per_block
 

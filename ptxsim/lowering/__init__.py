@@ -10,6 +10,7 @@ from ptxsim.lowering.banks import assign_banks
 from ptxsim.lowering.graph import Emitted
 from ptxsim.lowering.listing import Listing, as_written, translate
 from ptxsim.lowering.pipes import balance_pipes
+from ptxsim.lowering.pointers import Pointers, pointers_of
 from ptxsim.lowering.pressure import OVERHEAD, RegisterUse
 from ptxsim.lowering.reconvergence import count_reconvergence
 from ptxsim.lowering.restructuring import restructured
@@ -30,20 +31,31 @@ class _Allocated(NamedTuple):
     registers: int
 
 
-def lowered(program: Program) -> Lowered:
+def lowered(program: Program, trusts_pointers: bool = True) -> Lowered:
+    """If it `trusts_pointers`, non-coherent loads pass stores through other parameters, as with ptxas."""
     if not program.machine.settings.compiler.optimise:
         return Lowered(program, as_written(program))
-    return program.analysis(_finish)
+    return program.analysis(_trusting) if trusts_pointers else _finish(program, _allocate(program, {}))
 
 
 def estimated_registers(program: Program) -> int:
     """The 32-bit registers that a thread needs."""
-    return program.machine.settings.compiler.registers or program.analysis(_allocate).registers
+    return program.machine.settings.compiler.registers or program.analysis(_allocated).registers
 
 
-def _allocate(program: Program) -> _Allocated:
+def _allocated(program: Program) -> _Allocated:
+    return _allocate(program, program.analysis(pointers_of))
+
+
+def _trusting(program: Program) -> Lowered:
+    return _finish(program, program.analysis(_allocated))
+
+
+def _allocate(program: Program, pointers: Pointers) -> _Allocated:
     code = restructured(program)
     listing = translate(code)
+    for item in [item for items in listing.values() for item in items] if pointers else []:
+        item.pointers = pointers.get(item.op.written or item.op, item.pointers)
     use = RegisterUse(code, listing)
     if not program.module.is_debug:
         use.order_frugally()
@@ -60,9 +72,9 @@ def _allocate(program: Program) -> _Allocated:
     return _Allocated(Lowered(code, listing), use, budget, min(use.registers(peaks), budget))
 
 
-def _finish(program: Program) -> Lowered:
+def _finish(program: Program, allocated: _Allocated) -> Lowered:
     """What only timed mode needs."""
-    (code, listing), use, budget, _ = program.analysis(_allocate)
+    (code, listing), use, budget, _ = allocated
     for block in use.blocks:
         use.spill(block, budget)
         for item in listing[block]:

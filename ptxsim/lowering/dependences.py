@@ -105,7 +105,7 @@ class Dependences:
             or first.offset is None
             or second.offset is None
         ):
-            return a.is_non_coherent
+            return bool(first.pointers and second.pointers) and first.pointers.isdisjoint(second.pointers)
         return WARP_SIZE * max(a.size, b.size) <= abs(first.offset - second.offset) < _MOST_DISTANCE
 
     def _keep_loads_in_place(self) -> None:

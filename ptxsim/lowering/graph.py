@@ -38,7 +38,7 @@ class Value:
     is_immediate: bool = False
     is_uniform: bool = False  # the same in all of a warp's lanes
     is_needed: bool = False
-    is_needed_whole: bool = False  # or else only as an address in shared memory, which has one word
+    is_needed_whole: bool = False  # or else only as an address that has one word
     leaves_run: bool = False  # a later run reads it under its own name
     last_use: int = -1
 
@@ -76,6 +76,7 @@ class Emitted:
     constants: Sequence[Value] = ()  # those that must first be put in registers
     base: Value | None = None  # an access is at this plus `offset`, if that is known
     offset: int | None = None
+    pointers: frozenset[int] = frozenset()  # the parameters that its address comes from, if they are trusted
 
     def drop(self) -> None:
         self.cost, self.count, self.repeats = "none", 0, 0

@@ -131,3 +131,4 @@ def _cleared(inner: Predication) -> list[Op]:
 
 def _absorb(block: Block, following: Block) -> None:
     block.ops[-1:], block.terminator = following.ops, following.terminator
+    following.ops = []  # or a chain of them would take room in the square of its length

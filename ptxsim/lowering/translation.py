@@ -25,7 +25,7 @@ from ptxsim.lowering.graph import (
     immediate,
     registers_of,
 )
-from ptxsim.lowering.vectors import merge_shared_loads
+from ptxsim.lowering.vectors import merge_loads
 from ptxsim.ptx.types import PRED, Type
 
 NO_CONSTANT_OPERANDS_SINCE = 90  # ptxas then loads a pointer before it adds an index to it
@@ -59,9 +59,9 @@ class Translator:
             if name == DYNAMIC_SHARED_START:
                 self._fixed[register].alignment = program.dynamic_shared_alignment
         start = program.specials.get(DYNAMIC_SHARED_START)
-        has_shared_loads = any(isinstance(op, Load) and op.space == "shared" for op in ops)
+        may_merge = any(isinstance(op, Load) and op.space in ("shared", "const") and op.reads for op in ops)
         given = {} if start is None else {start: program.dynamic_shared_alignment}
-        self._alignments = alignments(ops, given) if has_shared_loads else {}
+        self._alignments = alignments(ops, given) if may_merge else {}
         self._lower_half_of = _halves(ops, self._variables)
         self._immediates: dict[int, Value] = {}
         self._shared: set[Value] = set()  # those with more than one use
@@ -99,7 +99,7 @@ class Translator:
     def finish(self) -> dict[Op, list[Emitted]]:
         """Drop what nothing needs, and name the registers of the rest."""
         for items in self._lists.values() if self._optimises else ():
-            merge_shared_loads(items)
+            merge_loads(items)
         for item in reversed(self._items):
             if item.count:
                 self._name_registers(item)
@@ -121,7 +121,9 @@ class Translator:
             item.drop()
             return
         is_narrow = self._narrow(item)
-        address = item.base if isinstance(item.op, MemoryOp) and item.op.space == "shared" else None
+        address = (
+            item.base if isinstance(item.op, MemoryOp) and item.op.space in ("shared", "const") else None
+        )
         operands, reads = [], []
         for value in item.inputs:
             for part in (value,) if value.parts is None else value.parts:
@@ -132,7 +134,7 @@ class Translator:
         item.operands, item.reads, item.writes = operands, reads, writes
 
     def _narrow(self, item: Emitted) -> bool:
-        """ptxas computes only the lower word of a 64-bit address in shared memory."""
+        """ptxas computes only the lower word of a 64-bit address in shared or constant memory."""
         if len(item.outputs) != 1 or not item.op.is_pure:
             return False
         result = item.outputs[0]
@@ -210,6 +212,8 @@ class Translator:
             given = item.inputs if op.space in ("global", "generic") else item.inputs[len(address) :]
             item.constants = [value for value in given if value.parts == () and value.bits != 0]
         self._define(item)
+        if isinstance(op, Load) and op.space in ("const", "param"):
+            self._hoist_if_invariant(item)
         return item
 
     def _keep_books(self, op: Op) -> None:

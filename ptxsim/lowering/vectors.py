@@ -1,28 +1,36 @@
-"""Merges loads of neighbouring words of shared memory into one vector load, where alignment is provable."""
+"""Merges loads of neighbouring words of shared or constant memory, where alignment is provable."""
 
 from ptxsim.ir.memory_ops import Load
 from ptxsim.ir.ops import WEAK, Compute
 from ptxsim.lowering.graph import Emitted, Value
 
-_VECTOR_BYTES = (16, 8)
+_VECTOR_BYTES = {"shared": (16, 8), "const": (8,)}
 
 
-def merge_shared_loads(items: list[Emitted]) -> None:
+def merge_loads(items: list[Emitted]) -> None:
     """`items` is one block. Only loads with nothing but arithmetic and other loads between them merge."""
-    groups: dict[tuple[Value | None, int], dict[int, Emitted]] = {}  # by base and size, then by offset
+    groups: dict[
+        tuple[str, Value | None, int], dict[int, Emitted]
+    ] = {}  # by space, base and size, then by offset
     for item in items:
         op = item.op
         if type(op) is Load and op.ordering is WEAK:
-            if op.space == "shared" and item.offset is not None and not op.guard and op.size in (4, 8):
-                groups.setdefault((item.base, op.size), {}).setdefault(item.offset, item)
+            if (
+                op.space in _VECTOR_BYTES
+                and item.count
+                and item.offset is not None
+                and not (op.guard or item.is_hoisted)
+            ):
+                groups.setdefault((op.space, item.base, op.size), {}).setdefault(item.offset, item)
         elif groups and type(op) is not Compute:
-            for (base, size), loads in groups.items():
-                _merge(loads, size, base.alignment if base else _VECTOR_BYTES[0])
+            for (space, base, size), loads in groups.items():
+                aligned = [width for width in _VECTOR_BYTES[space] if not base or width <= base.alignment]
+                _merge(loads, size, [width for width in aligned if 4 <= size < width])
             groups = {}
 
 
-def _merge(loads: dict[int, Emitted], size: int, base_alignment: int) -> None:
-    for width in [width for width in _VECTOR_BYTES if size < width <= base_alignment]:
+def _merge(loads: dict[int, Emitted], size: int, widths: list[int]) -> None:
+    for width in widths:
         for start in [offset for offset in loads if offset % width == 0]:
             offsets = range(start, start + width, size)
             if all(offset in loads for offset in offsets):

@@ -50,6 +50,7 @@ _IN_EACH_SM = {
     "the bus from L1 to registers": ("l1tex__lsu_writeback_active", ""),
     "the link from SM to L2": ("l1tex__m_l1tex2xbar_req_cycles_active", ""),
     "the link from L2 to SM": ("l1tex__m_xbar2l1tex_read_sectors", ""),
+    "instruction fetch": ("ptxsim__instruction_fetch_throughput", ""),
     "barrier throughput": ("ptxsim__barrier_throughput", ""),
     "the bulk copy engine": ("ptxsim__copy_engine_throughput", ""),
     "the cluster network": ("ptxsim__cluster_link_throughput", ""),

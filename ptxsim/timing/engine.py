@@ -39,7 +39,7 @@ from ptxsim.timing.memory.packets import Packet
 from ptxsim.timing.memory.requests import Read
 from ptxsim.timing.metrics import metrics_of
 from ptxsim.timing.profile import line_costs, timeline
-from ptxsim.timing.schedule import schedule_of
+from ptxsim.timing.schedule import schedule_for
 from ptxsim.timing.units.bulk_copies import TimedCopyEngine
 from ptxsim.timing.units.clusters import TimedClusterBarriers, TimedLaunchControl
 from ptxsim.timing.units.register_pools import TimedRegisterPools
@@ -61,7 +61,7 @@ class TimedEngine(Engine):
         period: BusyPeriod,
         on_stale_hit: Callable[[StaleHit], None],
     ) -> None:
-        self.schedule = schedule = launch.program.analysis(schedule_of)
+        self.schedule = schedule = schedule_for(launch)
         # A cluster keeps its slots while any of its blocks runs.
         slots = min(launch.blocks, launch.sm_count * launch.blocks_per_sm * launch.blocks_per_cluster)
         executor = Executor(launch, schedule.executable, slots, BytesArena)

@@ -19,15 +19,13 @@ from ptxsim.timing.global_memory import GlobalMemory, WarmL2
 from ptxsim.timing.memory.absentees import Absentees
 from ptxsim.timing.variation import Variation
 
-_GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples fall in step with no shape of grid
+GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples fall in step with no shape of grid
 _FEWEST_WAVES = 2
 _MANY_WAVES = 20  # beyond these, it matters little how full the last is
 _COUNTS_OF_A_LINE = ("instructions", "warp_cycles", "sectors", "sectors_needed", "l1_hits", "bank_conflicts")
 
 
 class Estimate(NamedTuple):
-    """Of the whole launch."""
-
     cycles: int
     warp_instructions: int
     metrics: dict[str, float]
@@ -41,14 +39,17 @@ class Sample:
         self._launch, cluster, wave = launch, launch.blocks_per_cluster, launch.blocks_per_sm
         self._width = launch.sm_count - launch.sm_count % cluster
         self._all_rounds = -(-launch.blocks // self._width)
-        sms = max(blocks // self._all_rounds, 2 if blocks >= 4 * _FEWEST_WAVES * wave else 1)
+        sms = max(blocks * self._width // launch.blocks, 2 if blocks >= 4 * _FEWEST_WAVES * wave else 1)
         self._sms = min(-(-sms // cluster) * cluster, self._width)
         last_wave = self._all_rounds % wave if self._all_rounds < _MANY_WAVES * wave else 0
         waves = max(blocks // (self._sms * wave), _FEWEST_WAVES)
         self._rounds = min(waves * wave + last_wave, self._all_rounds)
         self.part = launch.part(self._chosen_blocks(), self._sms)
-        self.effort = 0  # once it has run: roughly the host's time, in warp instructions
-        self.proportional_cycles = 0.0  # a cruder estimate
+        # Once it has run
+        self.effort = 0  # roughly the host's time, in warp instructions
+        self.instructions_per_block = 0.0
+        self._measured = Estimate(0, 0, {}, [])
+        self._starts: list[tuple[int, int]] = []
 
     def _chosen_blocks(self) -> list[int]:
         """Whole waves, evenly spaced, so that those on one SM are as far apart as they would be."""
@@ -60,12 +61,12 @@ class Sample:
             first = (number + left_out * (2 * (number // wave) + 1) // (2 * waves)) * width
             size = min(launch.blocks - first, width)
             count = -(-size * sms // (width * cluster)) * cluster
-            offset = int((number + 1) * _GOLDEN_RATIO % 1 * (size - count + 1)) // cluster * cluster
+            offset = int((number + 1) * GOLDEN_RATIO % 1 * (size - count + 1)) // cluster * cluster
             chosen += range(first + offset, first + offset + count)
         return chosen
 
-    def run(self, monitor: Monitor, is_stuck: Callable[[], bool]) -> Estimate | None:
-        """None if its blocks wait for ever. Whatever happens, memory is left as it was."""
+    def run(self, monitor: Monitor, is_stuck: Callable[[], bool]) -> bool:
+        """Return False if its blocks wait for ever. Whatever happens, memory is left as it was."""
         launch, space = self._launch, self._launch.memory.space
         whole = launch.program.machine.settings
         capacity = {"l2.size": whole.l2.size * self._sms // whole.sm.count}
@@ -77,35 +78,45 @@ class Sample:
             engine.start(is_early=False)
             while not engine.is_done:
                 if not period.loop.run(NEVER) or is_stuck():
-                    return None
+                    return False
         finally:
             engine.close()
             period.close()
             space.close_undo_logs(undoes=True)
         self.effort = engine.warp_instructions + 4 * engine.chip.counters.l1_wavefronts
-        start = whole.dispatch.launch_latency
-        self.proportional_cycles = start + (engine.cycles - start) * self._all_rounds / self._rounds
-        return self._scaled(engine, engine.cycles + self._cycles_left_out(engine, absentees.starts))
+        self.instructions_per_block = engine.warp_instructions / self.part.blocks
+        self._measured = Estimate(
+            engine.cycles, engine.warp_instructions, engine.metrics(), engine.line_costs()
+        )
+        self._starts = absentees.starts
+        return True
 
-    def _cycles_left_out(self, engine: TimedEngine, starts: list[tuple[int, int]]) -> int:
+    def cycles(self, instructions: int, in_proportion: bool = False) -> int:
+        """Of the launch, which runs so many instructions. `in_proportion` gives a cruder estimate."""
+        start = self._launch.program.machine.settings.dispatch.launch_latency
+        busy: float = self._measured.cycles - start
+        busy = busy * self._all_rounds / self._rounds if in_proportion else busy + self._cycles_left_out()
+        return start + round(busy * instructions / (self.instructions_per_block * self._launch.blocks))
+
+    def _cycles_left_out(self) -> float:
         """Those waves go at the pace of the sample's later ones, while the SMs were still full."""
         if self._rounds == self._all_rounds:
             return 0
-        wave = self._launch.blocks_per_sm * self._sms
+        wave, starts = self._launch.blocks_per_sm * self._sms, self._starts
         (since, before), (until, after) = starts[-1 - max(len(starts) // wave // 2, 1) * wave], starts[-1]
-        instructions = (self._all_rounds - self._rounds) * self._sms * engine.warp_instructions / len(starts)
-        return round(instructions * (until - since) / max(after - before, 1))
+        instructions = (self._all_rounds - self._rounds) * self._sms * self.instructions_per_block
+        return instructions * (until - since) / max(after - before, 1)
 
-    def _scaled(self, engine: TimedEngine, cycles: int) -> Estimate:
-        launch, metrics, lines = self._launch, engine.metrics(), engine.line_costs()
-        more_blocks, more_time = launch.blocks / self.part.blocks, cycles / engine.cycles
+    def estimate(self, instructions: int) -> Estimate:
+        launch, cycles, (_, _, metrics, lines) = self._launch, self.cycles(instructions), self._measured
+        more_work, more_time = instructions / self._measured.warp_instructions, cycles / self._measured.cycles
         for name, value in metrics.items():
             if name.startswith(("gpu__time", "gpc__cycles", "sm__cycles")):
                 metrics[name] = value * more_time
             elif name.endswith((".sum", ".nanojoules")):
-                metrics[name] = round(value * more_blocks)
+                metrics[name] = round(value * more_work)
         metrics["launch__waves_per_multiprocessor"] = launch.blocks / (launch.sm_count * launch.blocks_per_sm)
         for line in lines:
-            line.update({name: round(line[name] * more_blocks) for name in _COUNTS_OF_A_LINE})
-            line["stalls"] = {name: round(count * more_blocks) for name, count in line["stalls"].items()}
-        return Estimate(cycles, round(engine.warp_instructions * more_blocks), metrics, lines)
+            line.update({name: round(line[name] * more_work) for name in _COUNTS_OF_A_LINE})
+            line["stalls"] = {name: round(count * more_work) for name, count in line["stalls"].items()}
+        return Estimate(cycles, instructions, metrics, lines)

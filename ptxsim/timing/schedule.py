@@ -6,6 +6,7 @@ from librt.vecs import append
 from ptxsim.functional.codegen import handlers
 from ptxsim.functional.codegen.executable import Executable
 from ptxsim.functional.decoding.program import Program
+from ptxsim.functional.launch import Launch
 from ptxsim.functional.memory.service import ROUTE, transfer_recipe
 from ptxsim.functional.native.linker import address_of, addresses_of
 from ptxsim.functional.native.recipes import Recipe
@@ -17,6 +18,7 @@ from ptxsim.ir.operands import Register
 from ptxsim.ir.ops import Op
 from ptxsim.ir.phases import PhaseTest, PhaseUpdate
 from ptxsim.lowering import lowered
+from ptxsim.lowering.pointers import pairs_taken_apart
 from ptxsim.timing.core.steps import Step
 from ptxsim.timing.scoreboard import wire_scoreboard
 from ptxsim.timing.step_costs import steps_of
@@ -25,9 +27,9 @@ _SERVED_SPACES = ("global", "generic")
 
 
 class Schedule:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, trusts_pointers: bool) -> None:
         keeps_dead_registers = program.keeps_dead_registers
-        program, listing = lowered(program)
+        program, listing = lowered(program, trusts_pointers)
         order = {block: [each.op for each in listing[block]] for block in listing}
         self.executable = Executable(program, order, keeps_dead_registers)
         blocks = distinct_blocks(program.blocks)
@@ -115,5 +117,19 @@ def _route(*addresses: int) -> bytes:
     return np.array(addresses, ROUTE).tobytes()
 
 
-def schedule_of(program: Program) -> Schedule:
-    return Schedule(program)
+def schedule_for(launch: Launch) -> Schedule:
+    """Hoisting must change no value and hide no race, so it stops at stores to the same buffer."""
+    data, near = launch.parameters.data, launch.memory.near
+    for offsets in launch.program.analysis(pairs_taken_apart):
+        first, second = (near(int.from_bytes(data[at : at + 8].tobytes(), "little")) for at in offsets)
+        if first is None or second is None or first is second:
+            return launch.program.analysis(_cautious_schedule)
+    return launch.program.analysis(usual_schedule)
+
+
+def usual_schedule(program: Program) -> Schedule:
+    return Schedule(program, trusts_pointers=True)
+
+
+def _cautious_schedule(program: Program) -> Schedule:
+    return Schedule(program, trusts_pointers=False)

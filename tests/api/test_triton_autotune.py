@@ -144,3 +144,18 @@ def test_a_check_covers_the_configurations_that_lose():
     device = ptxsim.Device(mode="functional", check=True)
     findings = launch(kernel, (2,), np.arange(64, dtype="f4"), 32, device=device).findings
     assert {(each.kind, "IS_RACY: True" in each.message) for each in findings} == {("race", True)}
+
+
+@triton.jit
+def add_one(x, STRIDE: tl.constexpr):
+    places = x + (tl.program_id(0) // STRIDE * 128 + tl.arange(0, 128)) * STRIDE + tl.program_id(0) % STRIDE
+    tl.store(places, tl.load(places) + 1)
+
+
+def test_a_sampling_device_tunes_by_estimates_and_then_runs_every_block():
+    kernel = triton.autotune([triton.Config({"STRIDE": stride}) for stride in (32, 1)], [])(add_one)
+    x = np.zeros(128 << 15, "f4")
+    report = launch(kernel, (1 << 15,), x, device=ptxsim.Device("a100", sample=True))
+    assert kernel.best_config.kwargs == {"STRIDE": 1}
+    assert report.metrics["ptxsim__sample_blocks.sum"] < 1 << 14
+    assert (x == 1).all()

@@ -168,3 +168,23 @@ def test_a_fault_in_an_unrolled_turn_shows_that_turns_registers():
     with pytest.raises(ptxsim.LaunchError) as caught:
         launch(body, {"x": np.zeros(5, "u4")})
     assert caught.value.report.findings[0].details["operands"]["%r1"] == "6"
+
+
+COPY = "".join(
+    f"ld.global.nc.u32 %r{k}, [%x+{4096 * k}]; st.global.u32 [%y+{4096 * k + 4096}], %r{k};" for k in range(6)
+)
+
+
+def test_non_coherent_loads_pass_stores_to_another_buffer():
+    def cycles(body):
+        return launch(body, {"x": np.zeros(8192, "u4"), "y": np.zeros(8192, "u4")}).cycles
+
+    assert cycles(COPY) + 4 * 400 < cycles(COPY.replace(".nc", ""))
+
+
+def test_they_do_not_pass_stores_to_their_own_buffer():
+    device = ptxsim.Device(check=True)
+    x = device.array(np.arange(1, 8193, dtype="u4"))
+    report = device.load_source(kernel_source(COPY, "xy")).get_function("k")(1, 1, (x, x))
+    assert x.get()[: 7 * 1024 : 1024].tolist() == [1] * 7
+    assert {finding.kind for finding in report.findings} == {"race"}

@@ -49,7 +49,9 @@ def issues_and_entries(body):
     device = ptxsim.Device(config={"sm.register_banks": False})
     kernel = device.load_source(kernel_source(body, ["x"])).get_function("k")
     report = kernel(1, 256, (np.zeros(1025, np.float32),), trace=True)
-    return report.timeline["issues"], kernel.function.program.analysis(schedule.schedule_of).scoreboard_size
+    return report.timeline["issues"], kernel.function.program.analysis(
+        schedule.usual_schedule
+    ).scoreboard_size
 
 
 @pytest.mark.parametrize("seed", range(5))

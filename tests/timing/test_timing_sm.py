@@ -50,9 +50,9 @@ def test_three_operands_from_two_banks_cost_a_cycle():
 
     def cycles(has_banks):
         x, config = {"x": np.zeros(16, np.float32)}, {"sm.register_banks": has_banks}
-        return launch(loads + sums * 6 + stores, x, block=1024, config=config).cycles
+        return launch(loads + sums * 24 + stores, x, block=1024, config=config).cycles
 
-    assert cycles(True) - cycles(False) == pytest.approx(8 * 6 * 8, rel=0.3)
+    assert cycles(True) - cycles(False) == pytest.approx(8 * 24 * 8, rel=0.15)
 
 
 def test_two_results_for_one_bank_in_one_cycle_make_one_late():

@@ -125,6 +125,8 @@ CONTEXT: Final = _layout(
     "code entry_pc linkage staging access choose log watch "
     # 0, or the address of a mask for each PC: the lanes that go ahead of the others there
     "leaders "
+    # If only some of the blocks run, their numbers
+    "chosen_blocks "
     # Memory
     "regions region_count aliases parameters parameters_size parameters_base "
     "constants constants_size constants_base shared_size dynamic_shared_offset rank_stride remote_ranks "

@@ -72,8 +72,9 @@ class SM(Multiprocessor):
             first_chunk = block.warps[0].chunk  # comes with the launch
             self.fetch.bring(first_chunk, 0)
         self._blocks += 1
+        stride = len(block.warps) | 1  # odd, so that the blocks' first warps, often the busiest, are spread
         for warp in block.warps:
-            hardware_warp = self._first_scheduler + place * len(block.warps) + warp.number
+            hardware_warp = self._first_scheduler + place * stride + warp.number
             self.datapath.scheduler_for(hardware_warp, self._chip).adopt(warp)
             warp.scoreboard = self._chip.blank_scoreboard[:]
             warp.not_before = warp.free_since = (
