@@ -41,7 +41,7 @@ def _union(roots: dict[int, set[int]], registers: tuple[int, ...]) -> set[int]:
 def _roots(ops: list[Op], wide: set[int]) -> dict[int, set[int]]:
     roots: dict[int, set[int]] = {}
     readers: dict[int, list[Op]] = {}
-    pending = [op for op in reversed(ops) if not wide.isdisjoint(op.writes)]
+    pending = [op for op in ops[::-1] if not wide.isdisjoint(op.writes)]
     for op in pending:
         for register in op.reads:
             readers.setdefault(register, []).append(op)

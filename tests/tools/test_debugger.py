@@ -216,3 +216,29 @@ def test_ctrl_c_stops_the_launch_and_back_returns_there():
     count = debugger.value("x[0]")
     debugger.step()
     assert (stop.reason, debugger.back(), debugger.value("x[0]")) == ("interrupt", stop, count)
+
+
+def test_a_breakpoint_in_a_predicated_branch_stops_only_the_threads_that_take_it():
+    body = """setp.ne.u32 %p0, %t, 37; mov.u32 %r0, 0; @%p0 bra SKIP;
+        ld.global.u32 %r0, [%x+8];
+        SKIP: mad.wide.u32 %rd0, %t, 4, %x; st.global.u32 [%rd0+512], %r0;"""
+    debugger, line_of = debugger_of(body, block=96)
+    with debugger:
+        debugger.break_at(line_of("[%x+8]"))
+        assert debugger.resume().reason == "breakpoint"
+        assert debugger.value("%t") == 37
+        assert debugger.resume().reason == "end"
+
+
+def test_a_breakpoint_in_an_unrolled_loop_stops_in_every_turn_with_its_registers():
+    body = """mov.u32 %r0, 0;
+        TURN: mul.lo.u32 %r1, %r0, 3; mad.wide.u32 %rd0, %r0, 4, %x;
+        st.global.u32 [%rd0], %r1;
+        add.u32 %r0, %r0, 1; add.u32 %r2, %b, 10; setp.lt.u32 %p0, %r0, %r2; @%p0 bra TURN;"""
+    debugger, line_of = debugger_of(body)
+    with debugger:
+        debugger.break_at(line_of("st.global"))
+        seen = []
+        while debugger.resume().reason == "breakpoint":
+            seen.append(debugger.value("%r1"))
+    assert seen == list(range(0, 30, 3))
