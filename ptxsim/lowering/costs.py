@@ -15,10 +15,12 @@ class Expansion(NamedTuple):
     size: int = 1  # machine instructions
     repeats: int = 1
     since: int = 0
+    delay: int = 0  # cycles that its other instructions add to its row's latency
     branches: bool = False  # round a slow path, so nothing of the warp's own overlaps it
 
 
 _BRANCHING = 40  # code that branches is neither predicated nor much unrolled
+_SCALING = 21  # of a subnormal: a comparison, and a guarded product on each side
 _INTEGER = r"[usb]\d+"
 _FLOAT = r"b?f\d+(x2)?"
 # The first match counts. The rows for divisions and square roots already describe a whole sequence.
@@ -63,10 +65,10 @@ _EXPANSIONS = {
     r"(div|rem)\.[us]64": Expansion(size=80, repeats=6, branches=True),
     r"(div|rcp|sqrt)\.r[nzmp]\.(.*\.)?f32": Expansion(size=13, branches=True),
     r"(div|rcp|sqrt)\.r[nzmp]\.(.*\.)?f64|rsqrt\.approx\.f64": Expansion(size=20, branches=True),
-    r"div\.full.*|rcp\.approx\.f32": Expansion(size=7),
-    r"div\.approx\.f32": Expansion(size=5),
-    r"(ex2|lg2|sqrt|rsqrt)\.approx\.f32": Expansion(size=4),
-    r"div\.approx\.ftz\.f32|(sin|cos)\..*": Expansion(size=2),
+    r"div\.full.*|rcp\.approx\.f32": Expansion(size=7, delay=_SCALING),
+    r"div\.approx\.f32": Expansion(size=5, delay=_SCALING),
+    r"(ex2|lg2|sqrt|rsqrt)\.approx\.f32": Expansion(size=4, delay=_SCALING),
+    r"div\.approx\.ftz\.f32|(sin|cos)\..*": Expansion(size=2, delay=4),
     r"(ex2|tanh)\..*x2": Expansion(size=3, repeats=2),
 }
 

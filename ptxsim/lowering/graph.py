@@ -60,6 +60,7 @@ class Emitted:
     writes: Sequence[int] = ()
     read_conflicts: int = 0  # extra cycles to read its operands, which a slow pipe hides
     bank: int = 0
+    delay: int = 0  # beyond the latency of its row
     temporaries: int = 0  # words that a long sequence needs while it runs
     is_guard: bool = False  # its result guards an instruction, which has to have it early
     is_hoisted: bool = False  # out of its loop

@@ -45,7 +45,7 @@ def has_short_branch(blocks: list[Block], architecture: int) -> bool:
 def predicate_branches(code: Program, blocks: list[Block]) -> None:
     """From the last block back, so that inner branches go first."""
     entrances = entrances_of(blocks)
-    for block in reversed(blocks):
+    for block in blocks[::-1]:
         if ways := _short_ways(block, entrances, code.machine.architecture):
             _convert(code, block, *ways)
             entrances[ways[0].end] -= 1

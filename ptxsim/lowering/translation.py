@@ -148,11 +148,11 @@ class Translator:
     def _compute(self, op: Compute) -> Emitted:
         if op.cost == "none":
             return self._other(op)
-        role, cost, size, repeats, _, branches = expansion(op.instruction.name, self._architecture)
+        role, cost, size, repeats, _, delay, branches = expansion(op.instruction.name, self._architecture)
         written = op.written or op
         if not written.is_counted or not written.is_pure:  # a step on the way to the instruction's own work
-            role, cost, size, repeats, branches = "other", None, 1, 1, False
-        item = Emitted(op, cost or op.cost, size, repeats, len(self._items), branches=branches)
+            role, cost, size, repeats, delay, branches = "other", None, 1, 1, 0, False
+        item = Emitted(op, cost or op.cost, size, repeats, len(self._items), delay=delay, branches=branches)
         inputs, item.temporaries = item.inputs, min(size // 3, _MOST_TEMPORARIES) if size > 7 else 0
         for source in op.sources:
             if type(source) is Constant:

@@ -86,7 +86,7 @@ class _StepMaker:
         if pipe == MEMORY_PIPE and isinstance(op, MemoryOp) and op.space in _MAY_LEAVE_SM:
             pipe = GLOBAL_PIPE
 
-        latency += self._sm.guard_latency * emitted.is_guard
+        latency += emitted.delay + self._sm.guard_latency * emitted.is_guard if pipe else 0
         step = Step(op.written or op, pipe, latency, interval)
         step.slots = emitted.count
         if isinstance(op, TextureLoad):
