@@ -76,7 +76,7 @@ def cases(length: int) -> Iterator[Case]:
         n = length << 18
         yield Case(f"small-{threads}", "small_kernels", "scale", n // threads, threads, [*np.ones((2, n)), n])
     for name, threads in product(("barrier", "shuffle", "atomic_add_s32", "fence_gpu"), (32, 1024)):
-        arguments = [*np.zeros((2, threads), np.int32), 64 * length]
+        arguments = [*np.zeros((2, threads), np.int32), 16 * length]
         yield Case(f"{name}-{threads}", "sync", f"{name}_2", 1, threads, arguments)
 
 

@@ -155,13 +155,13 @@ def sync(card: Machine, point: Point) -> Result:
     machine = card if blocks == 1 or point.series.startswith("atomic") else card.narrowed(_FEW_SMS)
     blocks = ceil(round(blocks * machine.width, 3))
     module = machine.load("sync")[1]
-    trips = min(max(512 // (blocks * ceil(threads / 32)), 1), 32)
+    trips = min(max(128 // (blocks * ceil(threads / 32)), 1), 8)
 
     def cycles(body: int) -> int | None:
         kernel = module.get_function(f"{point.series}_{body}")
         return kernel(blocks, threads, (*np.zeros((2, blocks * threads), np.int32), trips)).cycles
 
-    return _extra_cycles(cycles, 1, 2) / (4 * trips), machine
+    return _extra_cycles(cycles, 1, 2) / (16 * trips), machine
 
 
 def _by_size(column: str) -> Callable[[Row], list[Point]]:

@@ -138,7 +138,7 @@ class L2(Struct, frozen=True):
     slices: Units
     latency: Natural
     slice_bytes_per_cycle: Rate
-    dirty_share: Annotated[float, Meta(gt=0, le=1)]
+    dirty_share: Annotated[float, Meta(ge=0.001, le=1)]
     is_split: bool
     far_latency: Natural
     bridge_bytes_per_cycle: Rate

@@ -1,9 +1,10 @@
-// Each operation has two kernels, and the second does one more of it in each of a trip's four bodies.
+// Each operation has two kernels, and the second does one more of it in each of a trip's 16 bodies.
+// With fewer, the loop's own cost would hide a cheap operation.
 #define REPEAT(name, body)                                                   \
   extern "C" __global__ void name(int *p, int *q, int trips) {               \
     int i = blockIdx.x * blockDim.x + threadIdx.x, x = i;                    \
     _Pragma("unroll 1") for (int trip = 0; trip < trips; trip++) {           \
-      _Pragma("unroll") for (int k = 0; k < 4; k++) { body; }                \
+      _Pragma("unroll") for (int k = 0; k < 16; k++) { body; }               \
     }                                                                        \
     if (x < 0) *q = x;                                                       \
   }
