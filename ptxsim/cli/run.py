@@ -14,7 +14,7 @@ from ptxsim.common.archives import check_outputs, new_archive, write_text
 from ptxsim.common.arrays import Array
 from ptxsim.common.errors import Error
 from ptxsim.common.npy import write_array
-from ptxsim.common.results import Report
+from ptxsim.common.results import SAMPLED_BLOCKS, Report
 from ptxsim.report.json import json_text
 from ptxsim.report.launch import EndedLaunch
 from ptxsim.report.profile import print_profile
@@ -136,6 +136,8 @@ def _ended(given: LaunchOptions, plan: Plan, report: Report, finished: bool) -> 
     facts = [Path(given.file).name, plan.machine.name, plan.mode]
     facts += [f"{name} {value}" for name, value in shapes.items() if value]
     facts += [*["warm"] * given.warm, *["checked"] * given.check, *given.assignments]
+    if SAMPLED_BLOCKS in report.metrics:
+        facts.append("estimated from a sample, which cannot find stale reads")
     return EndedLaunch(
         kernel=demangled(plan.kernel),
         title=f"{title_of(given, plan)}, {plan.mode}" + (f", seed {plan.seed}" if plan.seed else ""),

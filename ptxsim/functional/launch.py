@@ -78,7 +78,8 @@ class Launch:
     def part(self, blocks: list[int], sm_count: int) -> "Launch":
         """Only these blocks, on so many SMs. Their threads still see the whole grid."""
         part = copy(self)
-        part.chosen_blocks, part.blocks, part.sm_count, part.printed = blocks, len(blocks), sm_count, []
+        part.chosen_blocks, part.blocks, part.sm_count = blocks, len(blocks), sm_count
+        part.printed, part.listeners = [], []
         part.resident_blocks = max(min(len(blocks), sm_count * self.blocks_per_sm), self.blocks_per_cluster)
         return part
 

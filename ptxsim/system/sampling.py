@@ -10,6 +10,7 @@ from ptxsim.ir.calls import SystemCall
 from ptxsim.timing.samples import GOLDEN_RATIO, Estimate, Sample
 
 _AGREEMENT = 0.02
+_LEAST_DOUBT = 0.04  # samples that agree have been this far from the full simulation
 _GROWTH = 3
 _COUNTED_FOR_EACH_TIMED, _MOST_COUNTED = 16, 1 << 14
 # Of the host's time, in warp instructions
@@ -31,7 +32,7 @@ def estimate_of(launch: Launch) -> Estimate | None:
         error = abs(earlier_cycles / cycles - 1)
         if (is_earlier_sound and error <= _AGREEMENT) or _GROWTH * effort > _MOST_EFFORT:
             estimate = sample.estimate(instructions)
-            estimate.metrics.update({SAMPLED_BLOCKS: blocks, SAMPLE_ERROR: 100 * max(error, _AGREEMENT)})
+            estimate.metrics.update({SAMPLED_BLOCKS: blocks, SAMPLE_ERROR: 100 * max(error, _LEAST_DOUBT)})
             return estimate
         earlier_cycles, is_earlier_sound = cycles, _GROWTH * effort >= _LEAST_EFFORT
         wanted = max(_GROWTH * blocks, blocks * _LEAST_EFFORT // (2 * effort))
