@@ -65,7 +65,7 @@ class _Backwards:
             item, growth, is_lasting = self._items[self._ready[place]], 0, False
             for value in item.outputs:
                 growth -= value.words if value in self._live else 0
-            for value in item.operands:
+            for value in set(item.operands):
                 if value not in self._live and value.words and self._readers[value] < _MANY_READERS:
                     growth += value.words
                     is_lasting = (

@@ -96,7 +96,8 @@ class RegisterUse:
         """The blocks that are short of registers as they are written, where that helps."""
         for block in self.blocks:
             items = self._listing[block]
-            if self._needs[block] + OVERHEAD > min(_STEPS[0], self._limit()):
+            has_products = any(item.cost.startswith("tensor") for item in items)  # which need their overlap
+            if self._needs[block] + OVERHEAD > min(_STEPS[0], self._limit()) and not has_products:
                 frugal = frugal_order(items, self.pressure(block).leaving)
                 if (need := self._need_of(block, frugal)) < self._needs[block]:
                     items[:], self._needs[block] = frugal, need

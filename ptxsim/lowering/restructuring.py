@@ -39,10 +39,8 @@ def _may_change(program: Program) -> bool:
     if program.module.is_debug or any(isinstance(op, Multiply) for b in program.blocks for op in b.ops):
         return False
     for blocks in [distinct_blocks(routine.blocks) for routine in program.routines.values()]:
-        entrances, heads = (
-            entrances_of(blocks),
-            [block for block in blocks if block.loop and not block.yield_threshold],
-        )
+        heads = [block for block in blocks if block.loop and not block.yield_threshold]
+        entrances = entrances_of(blocks)
         if has_short_branch(blocks, program.machine.architecture) or _factors(program, heads, blocks):
             return True
         if any(way_round(head, entrances) for head in heads):

@@ -79,12 +79,8 @@ class RunningGrid:
                 probes.check_untimed()
             if probes.time_only and not is_alone:
                 raise Error("a launch for its time alone cannot be undone while other grids run")
-            if (
-                mode.variation.samples
-                and launch.is_timed
-                and is_alone
-                and not (work.dependent or work.prerequisite)
-            ):
+            may_overlap = not is_alone or work.dependent or work.prerequisite
+            if mode.variation.samples and launch.is_timed and not may_overlap:
                 self._sample()
             self.is_undone = probes.time_only
             launch = launch.part([], launch.sm_count) if self.estimate and probes.time_only else launch

@@ -1,4 +1,4 @@
-// A 128 x 256 x 16 product on tcgen05, which reads its sums before the tensor cores have written them.
+// A 128 x 256 x 48 product on tcgen05, which reads its sums before the tensor cores have written them.
 //
 //   ptxsim exec --gpu b200 --check samples/blackwell/matmul.cu
 //   NVCC_APPEND_FLAGS=-DWAIT ptxsim exec --gpu b200 --check samples/blackwell/matmul.cu
@@ -7,15 +7,16 @@
 #include <cstdio>
 #include <cuda_fp16.h>
 
-constexpr int M = 128, N = 256, K = 16, COLUMNS = 256;
+constexpr int M = 128, N = 256, K = 48, K_PER_MMA = 16, COLUMNS = 256;
 
 // With no swizzle, a tile is made of blocks of 8 rows by 8 elements.
 template <int ROWS> struct __align__(128) Tile {
   half blocks[ROWS / 8][K / 8][8][8];
 
   __device__ half &at(int row, int k) { return blocks[row / 8][k / 8][row % 8][k % 8]; }
-  __device__ uint64_t descriptor() const {
-    uint64_t start = __cvta_generic_to_shared(this), along_k = sizeof blocks[0][0], along_rows = sizeof blocks[0];
+  __device__ uint64_t descriptor(int k) const {
+    uint64_t start = __cvta_generic_to_shared(blocks[0][k / 8]);
+    uint64_t along_k = sizeof blocks[0][0], along_rows = sizeof blocks[0];
     return start >> 4 | along_k >> 4 << 16 | along_rows >> 4 << 32 | 1ull << 46;
   }
 };
@@ -44,8 +45,10 @@ __global__ void matmul(float *product) {
 
   if (row == 0) {
     constexpr uint32_t F32_SUMS = 1 << 4, shape = N >> 3 << 17 | M >> 4 << 24;
-    asm volatile("tcgen05.mma.cta_group::1.kind::f16 [%0], %1, %2, %3, 0;" ::"r"(sums), "l"(a.descriptor()),
-                 "l"(b.descriptor()), "r"(F32_SUMS | shape) : "memory");
+    for (int k = 0; k < K; k += K_PER_MMA)
+      asm volatile("{ .reg .pred adds; setp.ne.u32 adds, %4, 0;"
+                   "tcgen05.mma.cta_group::1.kind::f16 [%0], %1, %2, %3, adds; }" ::"r"(sums),
+                   "l"(a.descriptor(k)), "l"(b.descriptor(k)), "r"(F32_SUMS | shape), "r"(k) : "memory");
     asm volatile("tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0];" ::"r"(mbarrier));
   }
 #ifdef WAIT

@@ -188,3 +188,15 @@ def test_they_do_not_pass_stores_to_their_own_buffer():
     report = device.load_source(kernel_source(COPY, "xy")).get_function("k")(1, 1, (x, x))
     assert x.get()[: 7 * 1024 : 1024].tolist() == [1] * 7
     assert {finding.kind for finding in report.findings} == {"race"}
+
+
+def test_chains_that_share_their_loads_are_interleaved_to_save_registers():
+    def turn(k):
+        load = f"ld.shared.f32 v{k + 60}, [%r1+{4 * k + 240}];"
+        return f"{load} fma.rn.f32 %f1, v{k + 60}, v{k + 60}, %f1; fma.rn.f32 %f2, v{k}, v{k}, %f2;"
+
+    early = "".join(f"ld.shared.f32 v{k}, [%r1+{4 * k}];" for k in range(60))
+    start = ".shared .f32 s[999]; .reg .f32 v<260>; mov.u32 %r1, s; mad.lo.u32 %r1, %t, 4, %r1;"
+    sums = "mov.f32 %f1, 0f00000000; mov.f32 %f2, 0f00000000;" + "".join(map(turn, range(200)))
+    source = kernel_source(f"{start} {early} {sums} st.global.v2.f32 [%x], {{%f1, %f2}};", "x")
+    assert ptxsim.Device().load_source(source).get_function("k").function.registers <= 32

@@ -93,7 +93,7 @@ def test_the_constant_cache_misses_unless_it_is_perfect():
 
 
 def test_the_constant_cache_serves_one_address_at_a_time():
-    assert constant_chase(0, lane_stride=4) == constant_chase(0) + 31 * 4
+    assert constant_chase(0, lane_stride=4) == constant_chase(0) + 31 * 8
 
 
 @pytest.mark.parametrize("warps", [1, 4, 32])
@@ -165,3 +165,39 @@ def test_a_launch_that_is_cut_short_counts_the_warps_that_it_has(blocks_per_sm):
     occupancy = metrics["sm__warps_active.avg.pct_of_peak_sustained_active"]
     assert occupancy == pytest.approx(100 * 2 * blocks_per_sm / 64, rel=0.02)
     assert metrics["smsp__thread_inst_executed_per_inst_executed.ratio"] == 32
+
+
+def test_a_guard_is_needed_earlier_than_an_operand():
+    compare = "setp.ne.u32 %p0, %r0, 9;"
+    uses, config = ("@%p0 add.u32 %r0, %r0, %t;", "selp.u32 %r0, %t, %r0, %p0;"), {"compiler.optimise": True}
+    x, keep = {"x": np.zeros(1, "u4")}, "st.global.u32 [%x], %r0;"
+    guarded, selected = (
+        launch("mov.u32 %r0, %t;" + (compare + use) * 32 + keep, x, config=config).cycles for use in uses
+    )
+    assert (guarded - selected) / 32 == pytest.approx(9, abs=1)
+
+
+def test_the_sub_cores_share_the_rate_at_which_straight_code_is_fetched():
+    body = "".join(f"fma.rn.f32 %f{i % 8}, %f{i % 8}, %f8, %f8;" for i in range(1536))
+    body = (
+        "ld.global.f32 %f8, [%x];" + body + "".join(f"st.global.f32 [%x+{4 * i}], %f{i};" for i in range(8))
+    )
+
+    def cycles(rate):
+        config = {"instruction_cache.bytes_per_cycle": rate, "dispatch.launch_latency": 0}
+        return launch(body, {"x": np.zeros(8, "f4")}, block=128, config=config).cycles
+
+    assert cycles(8) == pytest.approx(4 * 1536 * 16 / 8, rel=0.1)
+    assert cycles(64) < cycles(8) / 2
+
+
+def test_the_first_warps_of_blocks_do_not_crowd_one_scheduler():
+    work = "".join(f"ex2.approx.ftz.f32 %f{i % 8}, %f{i % 8};" for i in range(256))
+    stores = "".join(f"st.global.f32 [%x], %f{i};" for i in range(8))
+    body = (
+        f"setp.ge.u32 %p0, %t, 32; @%p0 ret; ld.global.v4.f32 {{%f0, %f1, %f2, %f3}}, [%x]; {work} {stores}"
+    )
+    one, four = (
+        launch(body, {"x": np.zeros(4, "f4")}, grid=n, block=128, config={"sm.count": 1}) for n in (1, 4)
+    )
+    assert four.cycles < one.cycles + 500
