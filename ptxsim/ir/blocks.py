@@ -8,7 +8,7 @@ from ptxsim.ir.control import Block
 from ptxsim.ir.flow import Loop, components, convergent_order
 from ptxsim.ir.liveness import Liveness
 from ptxsim.ir.memory_ops import Load, MemoryOp
-from ptxsim.ir.ops import Op, step_back, touched_by
+from ptxsim.ir.ops import Op, step_back, touched_by, writers_of
 
 # Turns of a loop, with no lane leaving it, after which its lanes let others run.
 _THRESHOLD_WHEN_POLLING = 3
@@ -123,10 +123,7 @@ def _yield_threshold(body: list[Block]) -> int:
 
 def steering_ops(ops: Sequence[Op], ends: Sequence[Op]) -> set[Op]:
     """`ends`, and those of `ops` whose results may reach them."""
-    writers: dict[int, list[Op]] = {}
-    for op in ops:
-        for register in op.writes:
-            writers.setdefault(register, []).append(op)
+    writers = writers_of(ops)
     steering, pending = set(ends), list(ends)
     while pending:
         for register in pending.pop().reads:

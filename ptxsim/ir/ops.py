@@ -107,6 +107,24 @@ def touched_by(ops: Sequence[Op]) -> set[int]:
     return registers
 
 
+def readers_of(ops: Sequence[Op]) -> dict[int, list[Op]]:
+    """By register."""
+    readers: dict[int, list[Op]] = {}
+    for op in ops:
+        for register in op.reads:
+            readers.setdefault(register, []).append(op)
+    return readers
+
+
+def writers_of(ops: Sequence[Op]) -> dict[int, list[Op]]:
+    """By register."""
+    writers: dict[int, list[Op]] = {}
+    for op in ops:
+        for register in op.writes:
+            writers.setdefault(register, []).append(op)
+    return writers
+
+
 def step_back(live: set[int], op: Op) -> None:
     """Turn the registers that are live after an op into those that are live before it."""
     if not op.merges:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ptxsim.ir.operands import Constant, Register, Source
-from ptxsim.ir.ops import Op
+from ptxsim.ir.ops import Op, readers_of
 
 WIDEST = 16  # no more is of any use
 
@@ -12,11 +12,7 @@ def alignments(ops: list[Op], given: Mapping[int, int]) -> dict[int, int]:
     """It hopes for the best of each register that is written, and lowers that until every write agrees."""
     found = {register: WIDEST for op in ops for register in op.writes}
     found.update(given)
-    readers: dict[int, list[Op]] = {}
-    for op in ops:
-        for register in op.reads:
-            readers.setdefault(register, []).append(op)
-    pending = ops[::-1]
+    readers, pending = readers_of(ops), ops[::-1]
     while pending:
         op = pending.pop()
         own = _of_result(op, found)

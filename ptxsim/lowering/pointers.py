@@ -4,7 +4,7 @@ from ptxsim.functional.decoding.program import Program
 from ptxsim.ir.blocks import distinct_blocks
 from ptxsim.ir.memory_ops import Load, MemoryOp, Store
 from ptxsim.ir.operands import Constant
-from ptxsim.ir.ops import Op
+from ptxsim.ir.ops import Op, readers_of
 
 Pointers = dict[Op, frozenset[int]]  # the offsets of the parameters
 
@@ -40,11 +40,8 @@ def _union(roots: dict[int, set[int]], registers: tuple[int, ...]) -> set[int]:
 
 def _roots(ops: list[Op], wide: set[int]) -> dict[int, set[int]]:
     roots: dict[int, set[int]] = {}
-    readers: dict[int, list[Op]] = {}
     pending = [op for op in ops[::-1] if not wide.isdisjoint(op.writes)]
-    for op in pending:
-        for register in op.reads:
-            readers.setdefault(register, []).append(op)
+    readers = readers_of(pending)
     while pending:
         op = pending.pop()
         own = _of_result(op, roots)

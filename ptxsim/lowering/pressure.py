@@ -104,8 +104,8 @@ class RegisterUse:
 
     def budget(self) -> int:
         """The registers that ptxas allows itself: all that cost no occupancy, or all that it was given."""
-        if given := self._given():
-            return given
+        if given := self._program.machine.settings.compiler.registers:
+            return int(given)
         if "minnctapersm" in self._program.kernel.function.tuning:
             return self._limit()
         # To keep to a step, it computes about a third of the cheap long-lived values again.
@@ -140,9 +140,6 @@ class RegisterUse:
         return int(
             min(sm.registers // (min(sm.max_blocks * warps, sm.max_warps) * WARP_SIZE), _MOST_REGISTERS)
         )
-
-    def _given(self) -> int:
-        return int(self._program.machine.settings.compiler.registers)
 
     def _words_in(self, live: LiveSet) -> int:
         return sum([words * (live.bits & bits).bit_count() for words, bits in self._bits_by_words.items()])

@@ -4,7 +4,7 @@ from ptxsim.functional.decoding.program import Program
 from ptxsim.ir.blocks import distinct_blocks
 from ptxsim.ir.control import Block, Exit, Jump, Switch
 from ptxsim.ir.memory_ops import Atomic, Load
-from ptxsim.ir.ops import Op
+from ptxsim.ir.ops import readers_of
 from ptxsim.lowering.listing import Listing
 
 _INSTRUCTIONS = 2  # BSSY before the branch, and BSYNC where its paths meet
@@ -26,14 +26,12 @@ def count_reconvergence(program: Program, listing: Listing) -> None:
 
 
 def _per_lane_registers(program: Program, blocks: list[Block]) -> set[int]:
-    readers: dict[int, list[Op]] = {}
+    ops = [op for block in blocks for op in block.ops]
     found = {register for name, register in program.specials.items() if name.startswith(("%tid", "%lane"))}
-    for op in [op for block in blocks for op in block.ops]:
+    for op in ops:
         if isinstance(op, Atomic) or (isinstance(op, Load) and op.space == "local"):
             found.update(op.writes)
-        for register in op.reads:
-            readers.setdefault(register, []).append(op)
-    pending = list(found)
+    readers, pending = readers_of(ops), list(found)
     while pending:
         for op in readers.pop(pending.pop(), []):
             pending += op.writes - found

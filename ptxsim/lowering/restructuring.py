@@ -7,7 +7,7 @@ from ptxsim.functional.decoding.program import Program
 from ptxsim.ir.blocks import arrange, distinct_blocks, reachable
 from ptxsim.ir.calls import Call, Routine
 from ptxsim.ir.control import Block
-from ptxsim.ir.ops import Op
+from ptxsim.ir.ops import writers_of
 from ptxsim.ir.warpgroup import Multiply
 from ptxsim.lowering.cloning import cloned_blocks
 from ptxsim.lowering.predication import entrances_of, has_short_branch, predicate_branches
@@ -53,10 +53,7 @@ def _factors(program: Program, heads: list[Block], blocks: list[Block]) -> dict[
     loops = [block for block in heads if block in block.terminator.jumps]
     if not loops or program.kernel.function.forbids_unrolling:
         return {}
-    writers: dict[int, list[Op]] = {}
-    for op in [op for block in blocks for op in block.ops]:
-        for register in op.writes:
-            writers.setdefault(register, []).append(op)
+    writers = writers_of([op for block in blocks for op in block.ops])
     factors = {block: factor_of(block, writers, program.machine.architecture) for block in loops}
     return {block: factor for block, factor in factors.items() if factor > 1}
 

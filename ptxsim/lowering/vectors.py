@@ -9,9 +9,8 @@ _VECTOR_BYTES = {"shared": (16, 8), "const": (8,)}
 
 def merge_loads(items: list[Emitted]) -> None:
     """`items` is one block. Only loads with nothing but arithmetic and other loads between them merge."""
-    groups: dict[
-        tuple[str, Value | None, int], dict[int, Emitted]
-    ] = {}  # by space, base and size, then by offset
+    # By space, base and size, then by offset
+    groups: dict[tuple[str, Value | None, int], dict[int, Emitted]] = {}
     for item in items:
         op = item.op
         if type(op) is Load and op.ordering is WEAK:

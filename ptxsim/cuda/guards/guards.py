@@ -11,6 +11,7 @@ from ptxsim.common.results import Finding
 from ptxsim.cuda.channel import Channel
 from ptxsim.cuda.guards.guard import Guard, Touch
 from ptxsim.cuda.guards.pages import CLOSED, OPEN, READ_ONLY, Pages
+from ptxsim.functional.decoding.program import Program
 from ptxsim.functional.memory.buffers import Buffer
 from ptxsim.functional.operations import Clock, Observer, Operation
 from ptxsim.ir.blocks import may_poll_global_memory
@@ -62,7 +63,7 @@ class Guards(Observer):
     def submitted(self, operation: Operation) -> None:
         work = self._works[operation] = next(reversed(self._system.pending))
         if isinstance(work, HostCall) or (
-            isinstance(work, GridWork) and may_poll_global_memory(work.launch.program.blocks)
+            isinstance(work, GridWork) and work.launch.program.analysis(_may_wait)
         ):
             self._gates.add(operation)
         for extent, is_target in ((operation.reads, False), (operation.writes, True)):
@@ -231,3 +232,7 @@ class Guards(Observer):
             yield
         finally:
             word[:] = new
+
+
+def _may_wait(program: Program) -> bool:
+    return may_poll_global_memory(program.blocks)

@@ -26,13 +26,11 @@ class Absentees:
     """
 
     def __init__(self, whole: Settings, blocks: int) -> None:
-        self._reach: i64 = (
-            whole.l2.size // LINE_BYTES // (_HALVES if whole.l2.is_split else 1) // 2
-        )  # each way
+        lines = whole.l2.size // LINE_BYTES // (_HALVES if whole.l2.is_split else 1)
+        self._reach: i64 = lines // 2  # each way
         self._blocks = blocks
-        self.starts: list[
-            tuple[int, int]
-        ] = []  # of the sample's blocks: the cycle, and the instructions so far
+        # Of the sample's blocks: the cycle, and the instructions so far
+        self.starts: list[tuple[int, int]] = []
         self._accounts: dict[Tags, _Account] = {}
         self._have_brought: dict[int, bool] = {}  # by line
 
