@@ -19,10 +19,10 @@ class Lanes(NamedTuple):
 
     @classmethod
     def of(cls, request: Request, line: int) -> "Lanes":
-        footprint = request.footprint
-        offsets = np.array(footprint.offsets, np.int64)
+        pattern = request.pattern
+        offsets = np.array(pattern.offsets, np.int64)
         numbers = np.flatnonzero(offsets + request.shift(line) >> LINE_BITS == 0)
-        return cls(numbers, offsets[numbers, None] % LINE_BYTES + np.arange(footprint.size))
+        return cls(numbers, offsets[numbers, None] % LINE_BYTES + np.arange(pattern.size))
 
     def nearest(self, byte: int) -> int:
         """The lane that touches a byte, or comes closest. Of several, the last, whose store wins."""

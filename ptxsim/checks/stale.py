@@ -70,7 +70,7 @@ def _besides(request: Request, syncs: Iterable[Sync]) -> list[Sync]:
 
 
 def _launch_of(write: WritePacket) -> Launch:
-    return cast(Launch, write.port.memory.chip.launch)
+    return cast(Launch, write.port.memory.grid.launch)
 
 
 def _line_of(launch: Launch, op: Op) -> str | int:

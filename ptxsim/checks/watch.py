@@ -147,5 +147,5 @@ class Watch:
                 history.note(names.cache(GROUP, sm.number), sm.l1.group.held(line, sector))
         origin = self._launch.identify(cast(Op, cause.op), cause.block, cause.warp * WARP_SIZE + lane)
         history.add(
-            self._dispatcher.chip.events.now - self._first_cycle, event, names.cache(level, cause.sm), origin
+            self._dispatcher.grid.events.now - self._first_cycle, event, names.cache(level, cause.sm), origin
         )

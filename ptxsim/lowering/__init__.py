@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ptxsim.functional.decoding.program import Program
 from ptxsim.lowering.banks import assign_banks
-from ptxsim.lowering.graph import Emitted
+from ptxsim.lowering.graph import LoweredOp
 from ptxsim.lowering.listing import Listing, as_written, translate
 from ptxsim.lowering.pipes import balance_pipes
 from ptxsim.lowering.pointers import Pointers, pointers_of
@@ -16,7 +16,7 @@ from ptxsim.lowering.reconvergence import count_reconvergence
 from ptxsim.lowering.restructuring import restructured
 from ptxsim.lowering.scheduling import schedule
 
-__all__ = ["Emitted", "Lowered", "estimated_registers", "lowered"]
+__all__ = ["Lowered", "LoweredOp", "estimated_registers", "lowered"]
 
 
 class Lowered(NamedTuple):

@@ -6,14 +6,14 @@ from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.ir.control import Predication
 from ptxsim.ir.memory_ops import AsyncCopy, Atomic, Load, MemoryOp, Store, TextureFetch, TextureLoad
 from ptxsim.ir.ops import WEAK, Compute
-from ptxsim.lowering.graph import Emitted
+from ptxsim.lowering.graph import LoweredOp
 
 _STORES_SEARCHED = 16
 _MOST_DISTANCE = 1 << 15  # further offsets could wrap round in a 16-bit address
 _MOVABLE = (Compute, Load, Store, Atomic, AsyncCopy, Predication, TextureFetch, TextureLoad)
 
 
-def regions_of(items: list[Emitted]) -> Iterator[list[Emitted]]:
+def regions_of(items: list[LoweredOp]) -> Iterator[list[LoweredOp]]:
     """Nothing moves past an op of any other class than the few known here. That is a region alone."""
     start = 0
     for index, item in enumerate(items):
@@ -26,7 +26,7 @@ def regions_of(items: list[Emitted]) -> Iterator[list[Emitted]]:
 class Dependences:
     """Ops are known by their written place. Each must follow those that list it in `followers`."""
 
-    def __init__(self, items: list[Emitted], hoists_loads: bool) -> None:
+    def __init__(self, items: list[LoweredOp], hoists_loads: bool) -> None:
         self._items = items
         self.followers: list[list[int]] = [[] for _ in items]
         self.awaited = [0] * len(items)

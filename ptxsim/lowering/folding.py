@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from ptxsim.ir.memory_ops import MemoryOp
 from ptxsim.ir.operands import Constant
-from ptxsim.lowering.graph import Emitted, Role, Value, immediate
+from ptxsim.lowering.graph import LoweredOp, Role, Value, immediate
 from ptxsim.ptx.syntax import Address, Symbol
 
 # Gives the instruction that made a value, if its inputs are still at hand. With True, only if it has one use.
-Maker = Callable[[Value, bool], Emitted | None]
+Maker = Callable[[Value, bool], LoweredOp | None]
 
 _MOST_OFFSET = 1 << 23
 _LOGIC_INPUTS = 3
@@ -42,17 +42,17 @@ def split_address(address: Value, maker: Maker, known: dict[Value, tuple[Value, 
     return known[address]
 
 
-def fold(item: Emitted, maker: Maker) -> None:
+def fold(item: LoweredOp, maker: Maker) -> None:
     if rule := _RULES.get(item.role):
         rule(item, maker)
 
 
-def _absorb(item: Emitted, index: int, inputs: list[Value]) -> None:
+def _absorb(item: LoweredOp, index: int, inputs: list[Value]) -> None:
     item.inputs[index : index + 1] = inputs
     item.role = "other"
 
 
-def _fold_into_sum(add: Emitted, maker: Maker) -> None:
+def _fold_into_sum(add: LoweredOp, maker: Maker) -> None:
     """IMAD, IMAD.WIDE and LEA scale one of two terms, and IADD3 takes three."""
     is_wide = add.outputs[0].words == 2
     for index, term in enumerate(add.inputs):
@@ -76,7 +76,7 @@ def _fold_into_sum(add: Emitted, maker: Maker) -> None:
     return None
 
 
-def _add_constants(add: Emitted, maker: Maker) -> None:
+def _add_constants(add: LoweredOp, maker: Maker) -> None:
     """An unrolled loop's counter takes all its steps at once."""
     made, last = maker(add.inputs[0], False), add.inputs[1].bits
     first = made.inputs[1].bits if made and made.role == add.role == "add" else None
@@ -84,7 +84,7 @@ def _add_constants(add: Emitted, maker: Maker) -> None:
         add.inputs = [made.inputs[0], immediate((first + last) % (1 << 32 * add.outputs[0].words))]
 
 
-def _fold_into_logic(logic: Emitted, maker: Maker) -> None:
+def _fold_into_logic(logic: LoweredOp, maker: Maker) -> None:
     """LOP3 is any function of three inputs, and a comparison can be combined with a predicate."""
     for index, term in enumerate(logic.inputs):
         made = maker(term, True)
@@ -100,7 +100,7 @@ def _fold_into_logic(logic: Emitted, maker: Maker) -> None:
     return None
 
 
-def _fold_into_comparison(compare: Emitted, maker: Maker) -> None:
+def _fold_into_comparison(compare: LoweredOp, maker: Maker) -> None:
     """LOP3 also says whether its result is zero."""
     made = maker(compare.inputs[0], True)
     tests_zero = compare.inputs[1].bits == 0 and compare.op.instruction.name.startswith(
@@ -110,7 +110,7 @@ def _fold_into_comparison(compare: Emitted, maker: Maker) -> None:
         compare.inputs, compare.role = list(made.inputs), "other"
 
 
-def _narrow_product(mad: Emitted, maker: Maker) -> None:
+def _narrow_product(mad: LoweredOp, maker: Maker) -> None:
     """IMAD.WIDE does it all, if one factor was a word and the other is a constant."""
     if mad.inputs[1].is_immediate:
         mad.count = mad.repeats = 2
@@ -119,13 +119,13 @@ def _narrow_product(mad: Emitted, maker: Maker) -> None:
             _absorb(mad, 0, extend.inputs)
 
 
-def _reduce_division(divide: Emitted, _: Maker) -> None:
+def _reduce_division(divide: LoweredOp, _: Maker) -> None:
     """Other constant divisors take the long sequence: it is nvcc that turns those into products."""
     if (divisor := divide.inputs[1].bits) and divisor.bit_count() == 1:
         divide.cost, divide.count = "int", 1
 
 
-_RULES: dict[Role, Callable[[Emitted, Maker], None]] = {
+_RULES: dict[Role, Callable[[LoweredOp, Maker], None]] = {
     "add": _fold_into_sum,
     "subtract": _fold_into_sum,
     "wide_multiply_add": _narrow_product,

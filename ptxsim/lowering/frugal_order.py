@@ -4,16 +4,16 @@ from bisect import insort
 from collections import Counter
 
 from ptxsim.lowering.dependences import Dependences, regions_of
-from ptxsim.lowering.graph import Emitted, Value
+from ptxsim.lowering.graph import LoweredOp, Value
 
 _CANDIDATES = 24
 _MOST_GROWTH = 1
 _MANY_READERS = 32  # such a value, a base address mostly, is alive throughout in any order
 
 
-def frugal_order(items: list[Emitted], live_after: set[Value]) -> list[Emitted]:
+def frugal_order(items: list[LoweredOp], live_after: set[Value]) -> list[LoweredOp]:
     """It is built from the end, so that each value is made just before its first use."""
-    backwards: list[Emitted] = []
+    backwards: list[LoweredOp] = []
     live = set(live_after)
     for region in reversed(list(regions_of(items))):
         backwards += _Backwards(region, live).ordered()
@@ -21,7 +21,7 @@ def frugal_order(items: list[Emitted], live_after: set[Value]) -> list[Emitted]:
 
 
 class _Backwards:
-    def __init__(self, items: list[Emitted], live: set[Value]) -> None:
+    def __init__(self, items: list[LoweredOp], live: set[Value]) -> None:
         self._items = items
         self._live = live
         followers = Dependences(items, True).followers
@@ -36,7 +36,7 @@ class _Backwards:
         self._ready: list[int] = []
         self._free: list[int] = []  # ready too, and no instruction
 
-    def ordered(self) -> list[Emitted]:
+    def ordered(self) -> list[LoweredOp]:
         for index in [index for index, left in enumerate(self._left) if not left]:
             self._release(index)
         ordered = []

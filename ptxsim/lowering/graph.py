@@ -31,7 +31,7 @@ class Value:
 
     name: int  # values that must share a machine register have the same
     words: int  # 0 for a predicate
-    producer: Emitted | None = None
+    producer: LoweredOp | None = None
     parts: tuple[Value, ...] | None = None  # if it has no register of its own, those that stand for it
     bits: int | None = None  # if it is a known constant
     alignment: int = 1  # a power of two that divides it
@@ -44,7 +44,7 @@ class Value:
 
 
 @dataclass(slots=True, eq=False)
-class Emitted:
+class LoweredOp:
     """What ptxas makes of one op.
 
     `reads` and `writes` hold names for the scoreboard. One below `len(program.registers)` is that
@@ -68,7 +68,7 @@ class Emitted:
     rejoins: bool = False  # it is the first where paths meet, and pays for gathering the lanes
     spills: int = 0  # words that go to local memory and back to make room for it
     # A load that an earlier vector load does too. It is still served, but takes no time or bandwidth.
-    merged_into: Emitted | None = None
+    merged_into: LoweredOp | None = None
 
     role: Role = "other"
     inputs: list[Value] = field(default_factory=list)
@@ -101,6 +101,6 @@ def are_uniform(values: list[Value]) -> bool:
     return all(value.is_uniform or value.parts == () for value in values)
 
 
-def as_declared(op: Op, position: int = 0) -> Emitted:
+def as_declared(op: Op, position: int = 0) -> LoweredOp:
     count = int(op.cost != "none")
-    return Emitted(op, op.cost, count, count, position)
+    return LoweredOp(op, op.cost, count, count, position)

@@ -4,17 +4,17 @@ from ptxsim.functional.decoding.program import Program
 from ptxsim.ir.blocks import distinct_blocks, straight_runs
 from ptxsim.ir.control import Block, Jump
 from ptxsim.ir.ops import Op
-from ptxsim.lowering.graph import Emitted, Value, as_declared
+from ptxsim.lowering.graph import LoweredOp, Value, as_declared
 from ptxsim.lowering.translation import Translator
 
-Listing = dict[Block, list[Emitted]]  # twin blocks share one list
+Listing = dict[Block, list[LoweredOp]]  # twin blocks share one list
 
 _PROLOGUE = 2  # instructions that set the stack pointer and the descriptor of global memory
 
 
 def as_written(program: Program) -> Listing:
     """One instruction for each op, as it was declared."""
-    lists: dict[Op, list[Emitted]] = {}
+    lists: dict[Op, list[LoweredOp]] = {}
     for block in program.blocks:
         if block.terminator not in lists:
             lists[block.terminator] = items = [as_declared(op) for op in block.ops]

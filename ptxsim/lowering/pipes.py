@@ -1,12 +1,12 @@
 """Shares a block's integer work between two pipes, as ptxas does by making IMADs of moves and sums."""
 
 from ptxsim.config.settings import Settings
-from ptxsim.lowering.graph import Emitted
+from ptxsim.lowering.graph import LoweredOp
 
 _ON_EITHER_PIPE = ("add", "subtract", "shift_left")
 
 
-def balance_pipes(items: list[Emitted], settings: Settings) -> None:
+def balance_pipes(items: list[LoweredOp], settings: Settings) -> None:
     costs = settings.cost
     step = costs.int.interval + costs.int_multiply.interval
     excess = 0  # cycles of the integer pipe, beyond those of the other
@@ -22,7 +22,7 @@ def balance_pipes(items: list[Emitted], settings: Settings) -> None:
         item.cost, item.repeats = "int_multiply" if item.repeats == 1 else item.cost, 1
 
 
-def _may_move(item: Emitted) -> bool:
+def _may_move(item: LoweredOp) -> bool:
     """All of it, or the upper half of a wide sum."""
     if item.repeats == 2 and item.cost == "int":
         return item.op.instruction.name.startswith(("add.", "sub."))

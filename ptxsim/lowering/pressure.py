@@ -10,7 +10,7 @@ from ptxsim.ir.calls import Routine
 from ptxsim.ir.control import Block
 from ptxsim.ir.liveness import Liveness, LiveSet
 from ptxsim.lowering.frugal_order import frugal_order
-from ptxsim.lowering.graph import Emitted, Value
+from ptxsim.lowering.graph import LoweredOp, Value
 from ptxsim.lowering.listing import Listing
 from ptxsim.lowering.translation import NO_CONSTANT_OPERANDS_SINCE
 
@@ -30,7 +30,7 @@ _STEPS = (32, 40, 48, 56, 64, 72, 80, 96, 128, 168, _MOST_REGISTERS)
 class Pressure:
     """The words in use as a block's instructions issue, in any order."""
 
-    def __init__(self, items: list[Emitted], entering: int, live_after: LiveSet) -> None:
+    def __init__(self, items: list[LoweredOp], entering: int, live_after: LiveSet) -> None:
         self.words = self.most = entering
         self._uses: dict[Value, int] = {}
         last: dict[int, Value] = {}  # by name
@@ -44,7 +44,7 @@ class Pressure:
         for value in self.leaving:
             self._uses[value] = self._uses.get(value, 0) + 1
 
-    def growth(self, item: Emitted) -> int:
+    def growth(self, item: LoweredOp) -> int:
         uses = self._uses
         growth = 0
         for value in item.outputs:
@@ -54,7 +54,7 @@ class Pressure:
                 growth -= value.words
         return growth
 
-    def issue(self, item: Emitted) -> None:
+    def issue(self, item: LoweredOp) -> None:
         uses = self._uses
         for value in item.operands:
             uses[value] -= 1
@@ -144,7 +144,7 @@ class RegisterUse:
     def _words_in(self, live: LiveSet) -> int:
         return sum([words * (live.bits & bits).bit_count() for words, bits in self._bits_by_words.items()])
 
-    def _need_of(self, block: Block, items: list[Emitted]) -> int:
+    def _need_of(self, block: Block, items: list[LoweredOp]) -> int:
         after = self._live.after[block]
         live = after.among({value.name for item in items for value in (*item.operands, *item.outputs)})
         words = most = self._words_in(after)
@@ -161,7 +161,7 @@ class RegisterUse:
                 most = words
         return most + self._constants[block]
 
-    def _names(self, items: list[Emitted]) -> tuple[set[int], set[int]]:
+    def _names(self, items: list[LoweredOp]) -> tuple[set[int], set[int]]:
         """Those that a block reads before it writes them, and those that it writes."""
         exposed: dict[int, int] = {}
         written: set[int] = set()

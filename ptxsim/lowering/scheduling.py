@@ -4,7 +4,7 @@ from heapq import heappop, heappush
 
 from ptxsim.ir.memory_ops import MemoryOp
 from ptxsim.lowering.dependences import Dependences, regions_of
-from ptxsim.lowering.graph import Emitted
+from ptxsim.lowering.graph import LoweredOp
 from ptxsim.lowering.pressure import Pressure
 
 # What the scheduler assumes. It need not be what the run finds.
@@ -14,8 +14,8 @@ _GUARD_LATENCY = 13
 _LATENCY = {"int": 4, "int_multiply": 4, "fp32": 4, "move": 4, "fp16": 6, "fp64": 8}
 
 
-def schedule(items: list[Emitted], pressure: Pressure, room: int, hoists_loads: bool) -> list[Emitted]:
-    ordered: list[Emitted] = []
+def schedule(items: list[LoweredOp], pressure: Pressure, room: int, hoists_loads: bool) -> list[LoweredOp]:
+    ordered: list[LoweredOp] = []
     for region in regions_of(items):
         if len(region) > 2:
             ordered += _Region(region, hoists_loads).ordered(pressure, room)
@@ -27,7 +27,7 @@ def schedule(items: list[Emitted], pressure: Pressure, room: int, hoists_loads: 
 
 
 class _Region:
-    def __init__(self, items: list[Emitted], hoists_loads: bool) -> None:
+    def __init__(self, items: list[LoweredOp], hoists_loads: bool) -> None:
         self._items = items
         dependences = Dependences(items, hoists_loads)
         self._followers, self._awaited = dependences.followers, dependences.awaited
@@ -45,7 +45,7 @@ class _Region:
                 )
         return priorities
 
-    def ordered(self, pressure: Pressure, room: int) -> list[Emitted]:
+    def ordered(self, pressure: Pressure, room: int) -> list[LoweredOp]:
         """Play the region on one warp. When the registers are full, the oldest instruction goes next."""
         items, followers, awaited, size = self._items, self._followers, self._awaited, len(self._items)
         priorities = self._priorities()
@@ -114,7 +114,7 @@ class _Region:
         return [items[index] for index in sorted(range(size), key=turn.__getitem__)]
 
 
-def _latency(item: Emitted) -> int:
+def _latency(item: LoweredOp) -> int:
     if isinstance(item.op, MemoryOp):
         return _LOAD_LATENCY.get(item.op.space, _NEAR_LATENCY)
     return _GUARD_LATENCY if item.is_guard else _LATENCY.get(item.cost, _NEAR_LATENCY)

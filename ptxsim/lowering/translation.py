@@ -16,7 +16,7 @@ from ptxsim.lowering.alignment import alignments
 from ptxsim.lowering.costs import expansion
 from ptxsim.lowering.folding import fold, split_address, written_offset
 from ptxsim.lowering.graph import (
-    Emitted,
+    LoweredOp,
     Role,
     Value,
     are_immediate,
@@ -65,8 +65,8 @@ class Translator:
         self._lower_half_of = _halves(ops, self._variables)
         self._immediates: dict[int, Value] = {}
         self._shared: set[Value] = set()  # those with more than one use
-        self._items: list[Emitted] = []
-        self._lists: dict[Op, list[Emitted]] = {}
+        self._items: list[LoweredOp] = []
+        self._lists: dict[Op, list[LoweredOp]] = {}
 
         self._run_start = 0
         self._held: dict[int, Value] = {}  # by variable
@@ -96,7 +96,7 @@ class Translator:
             self._lists[block.terminator] = self._items[start:]
         self._hand_on_variables()
 
-    def finish(self) -> dict[Op, list[Emitted]]:
+    def finish(self) -> dict[Op, list[LoweredOp]]:
         """Drop what nothing needs, and name the registers of the rest."""
         for items in self._lists.values() if self._optimises else ():
             merge_loads(items)
@@ -107,7 +107,7 @@ class Translator:
                 item.outputs = []
         return self._lists
 
-    def _name_registers(self, item: Emitted) -> None:
+    def _name_registers(self, item: LoweredOp) -> None:
         """All that comes after it has been named."""
         outputs, writes = [], []
         for value in item.outputs:
@@ -133,7 +133,7 @@ class Translator:
                 reads.append(part.name)
         item.operands, item.reads, item.writes = operands, reads, writes
 
-    def _narrow(self, item: Emitted) -> bool:
+    def _narrow(self, item: LoweredOp) -> bool:
         """ptxas computes only the lower word of a 64-bit address in shared or constant memory."""
         if len(item.outputs) != 1 or not item.op.is_pure:
             return False
@@ -145,14 +145,14 @@ class Translator:
         item.count = item.repeats = result.words = 1
         return True
 
-    def _compute(self, op: Compute) -> Emitted:
+    def _compute(self, op: Compute) -> LoweredOp:
         if op.cost == "none":
             return self._other(op)
         role, cost, size, repeats, _, delay, branches = expansion(op.instruction.name, self._architecture)
         written = op.written or op
         if not written.is_counted or not written.is_pure:  # a step on the way to the instruction's own work
             role, cost, size, repeats, delay, branches = "other", None, 1, 1, 0, False
-        item = Emitted(op, cost or op.cost, size, repeats, len(self._items), delay=delay, branches=branches)
+        item = LoweredOp(op, cost or op.cost, size, repeats, len(self._items), delay=delay, branches=branches)
         inputs, item.temporaries = item.inputs, min(size // 3, _MOST_TEMPORARIES) if size > 7 else 0
         for source in op.sources:
             if type(source) is Constant:
@@ -186,7 +186,7 @@ class Translator:
             item.constants = [value for value in item.inputs if value.parts == () and value.words == 2]
         return item
 
-    def _other(self, op: Op) -> Emitted:
+    def _other(self, op: Op) -> LoweredOp:
         item = as_declared(op, len(self._items))
         if not item.count:
             self._keep_books(op)
@@ -253,7 +253,7 @@ class Translator:
         if self._read_counts[register] > 1 or register in self._variables:
             self._shared.add(value)
 
-    def _define(self, item: Emitted) -> None:
+    def _define(self, item: LoweredOp) -> None:
         op = item.op
         if op.guard and (op.merges or not op.is_pure):  # or else ptxas lets every lane compute it
             guards = [self._read(register) for register in op.guard.registers]
@@ -273,7 +273,7 @@ class Translator:
             item.outputs.append(value)
             self._hold(register, value)
 
-    def _hoist_if_invariant(self, item: Emitted) -> None:
+    def _hoist_if_invariant(self, item: LoweredOp) -> None:
         """It is still computed in each turn, but takes no time there."""
         op, changing = item.op, self._written_in_loop
         if changing is None or op.guard or not self._optimises or not self._variables.isdisjoint(op.writes):
@@ -282,7 +282,7 @@ class Translator:
             self._invariants.update(op.writes)
             item.role, item.is_hoisted = "other", True
 
-    def _constant(self, item: Emitted, is_immediate: bool) -> Emitted:
+    def _constant(self, item: LoweredOp, is_immediate: bool) -> LoweredOp:
         """Immediates and the constant bank are operands of the instructions that use them."""
         item.drop()
         for register in item.op.writes:
@@ -291,7 +291,7 @@ class Translator:
             self._hold(register, value)
         return item
 
-    def _pass_on(self, item: Emitted, role: Role) -> bool:
+    def _pass_on(self, item: LoweredOp, role: Role) -> bool:
         """Let those that read a copy read its source, unless the source will have changed by then."""
         op, inputs = item.op, item.inputs
         assert isinstance(op, Compute)
@@ -322,7 +322,7 @@ class Translator:
                 self._hold(register, value)
         return True
 
-    def _maker(self, value: Value, needs_sole_use: bool) -> Emitted | None:
+    def _maker(self, value: Value, needs_sole_use: bool) -> LoweredOp | None:
         made = value.producer
         if made is None or made.role == "other" or value.name < self._first_fresh:
             return None

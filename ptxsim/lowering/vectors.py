@@ -2,15 +2,15 @@
 
 from ptxsim.ir.memory_ops import Load
 from ptxsim.ir.ops import WEAK, Compute
-from ptxsim.lowering.graph import Emitted, Value
+from ptxsim.lowering.graph import LoweredOp, Value
 
 _VECTOR_BYTES = {"shared": (16, 8), "const": (8,)}
 
 
-def merge_loads(items: list[Emitted]) -> None:
+def merge_loads(items: list[LoweredOp]) -> None:
     """`items` is one block. Only loads with nothing but arithmetic and other loads between them merge."""
     # By space, base and size, then by offset
-    groups: dict[tuple[str, Value | None, int], dict[int, Emitted]] = {}
+    groups: dict[tuple[str, Value | None, int], dict[int, LoweredOp]] = {}
     for item in items:
         op = item.op
         if type(op) is Load and op.ordering is WEAK:
@@ -28,7 +28,7 @@ def merge_loads(items: list[Emitted]) -> None:
             groups = {}
 
 
-def _merge(loads: dict[int, Emitted], size: int, widths: list[int]) -> None:
+def _merge(loads: dict[int, LoweredOp], size: int, widths: list[int]) -> None:
     for width in widths:
         for start in [offset for offset in loads if offset % width == 0]:
             offsets = range(start, start + width, size)

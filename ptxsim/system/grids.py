@@ -97,7 +97,7 @@ class RunningGrid:
             if work.prerequisite:
                 engine.hold_waiting_warps()
             if isinstance(engine, TimedEngine):
-                engine.chip.trace = Trace() if probes.trace else None
+                engine.grid.trace = Trace() if probes.trace else None
                 self.stale_reads.first_cycle = engine.first_cycle
                 self._watch.attach(engine)
                 engine.start(is_early=work.prerequisite is not None)

@@ -24,7 +24,7 @@ class BusyPeriod:
 
     def use_windows(self, dispatcher: Dispatcher) -> None:
         """For its first grid, until a second comes."""
-        settings = dispatcher.chip.settings
+        settings = dispatcher.grid.settings
         window = min(settings.interconnect.latency, settings.dispatch.block_latency // 2)
         self.loop.window = dispatcher.memory.lookahead = window
         self._in_windows = dispatcher

@@ -61,11 +61,11 @@ class _Claim(Contender):
 @final
 class Dispatcher(BlockListener):
     def __init__(self, gpu: GPU, memory: Hierarchy, entry_pc: i64) -> None:
-        self.chip = chip = memory.chip
-        launch = chip.launch
+        self.grid = grid = memory.grid
+        launch = grid.launch
         self._gpu = gpu
         self.memory = memory
-        self.mbarriers = Mbarriers(chip.events, chip.executor)
+        self.mbarriers = Mbarriers(grid.events, grid.executor)
         self.sms: dict[int, SM] = {}  # by number; made when they get a block
         self.warm_lines: list[tuple[Read, int]] = []  # each cache starts with as many as it holds
         self._groups: dict[int, GroupCache] = {}
@@ -79,8 +79,8 @@ class Dispatcher(BlockListener):
         self._entry_pc = entry_pc
         self._free_slots: list[int] = []  # the first of each cluster's
         self._slots_used: i64 = 0
-        self._rate = chip.counters.link("dispatcher", 0, chip.settings.dispatch.blocks_per_cycle)
-        self._latency: i64 = chip.settings.dispatch.block_latency
+        self._rate = grid.counters.link("dispatcher", 0, grid.settings.dispatch.blocks_per_cycle)
+        self._latency: i64 = grid.settings.dispatch.block_latency
         self._claim: Contender | None = None
         self._vacancies: deque[tuple[SM, int]] = deque()  # held for the next cluster
         self._last_end: i64 = 0
@@ -89,14 +89,14 @@ class Dispatcher(BlockListener):
         self.ended_at: i64 = NEVER  # when its last store had landed
 
     def begin_at(self, cycle: i64) -> None:
-        self.chip.events.add(cycle, _Arrival(self))
+        self.grid.events.add(cycle, _Arrival(self))
 
     def fill(self) -> None:
         """Every SM gets one block before any gets a second, and the least busy go first."""
-        gpu, jitter = self._gpu, self.chip.jitter
-        self._claim = claim = _Claim(self, self.chip.launch.priority)
+        gpu, jitter = self._gpu, self.grid.jitter
+        self._claim = claim = _Claim(self, self.grid.launch.priority)
         gpu.enter(claim)
-        numbers = sorted(jitter.order(self.chip.settings.sm.count), key=gpu.warps_on)
+        numbers = sorted(jitter.order(self.grid.settings.sm.count), key=gpu.warps_on)
         first = numbers[: self._blocks]
         for number in first:
             gpu.datapath(number)
@@ -138,7 +138,7 @@ class Dispatcher(BlockListener):
     def _group_of(self, sm: int) -> GroupCache | None:
         if not self.memory.group_lines:
             return None
-        number: int = sm // self.chip.settings.group.sms
+        number: int = sm // self.grid.settings.group.sms
         if number not in self._groups:
             group = self._groups[number] = GroupCache(self.memory, number)
             for nobody, line in self.warm_lines[: self.memory.group_lines]:
@@ -146,14 +146,14 @@ class Dispatcher(BlockListener):
         return self._groups[number]
 
     def _start_cluster(self, latency: i64) -> None:
-        chip = self.chip
+        grid = self.grid
         if not self._free_slots:
             self._free_slots.append(self._slots_used)
             self._slots_used += self._cluster_size
         cluster = Cluster(self._free_slots.pop(), self._cluster_size)
-        freed_at = chip.events.now - self.memory.lookahead if latency else chip.events.now
+        freed_at = grid.events.now - self.memory.lookahead if latency else grid.events.now
         for rank in range(self._cluster_size):
-            cycle = self._rate.reserve(freed_at, 1) + latency + chip.jitter.delay()
+            cycle = self._rate.reserve(freed_at, 1) + latency + grid.jitter.delay()
             sm, place = self._vacancies.popleft()
             number: i64 = self._chosen[self.started] if self._chosen else self.started
             self._start(sm, ThreadBlock(cluster, number, sm, place, cycle), cluster.first_slot + rank)
@@ -171,21 +171,21 @@ class Dispatcher(BlockListener):
     def _withdraw_if_all_started(self) -> None:
         if self.started == self._blocks:
             self._withdraw()
-            if self.chip.launch.has_dependents:
-                self.chip.events.must_pause = True
+            if self.grid.launch.has_dependents:
+                self.grid.events.must_pause = True
 
     def _start(self, sm: SM, block: ThreadBlock, slot: i64) -> None:
-        chip, executor = self.chip, self.chip.executor
+        grid, executor = self.grid, self.grid.executor
         block.unfinished = size = (self._threads + LANES - 1) // LANES
         executor.start_cta(slot, block.number, sm.number, block.place * size)
         for number in range(size):
             own, threads = slot * size + number, min(self._threads - number * LANES, LANES)
-            warp = Warp(block, number, own, executor.address_of(own), chip.step_at[self._entry_pc], threads)
+            warp = Warp(block, number, own, executor.address_of(own), grid.op_at[self._entry_pc], threads)
             block.warps.append(warp)
             self._seat(warp)
         self.started += 1
         if (absentees := self.memory.l2.absentees) is not None:
-            absentees.starts.append((chip.events.now, executor.instructions()))
+            absentees.starts.append((grid.events.now, executor.instructions()))
         sm.accept(block)
 
     def _seat(self, warp: Warp) -> None:
@@ -195,17 +195,17 @@ class Dispatcher(BlockListener):
 
     def end(self, block: ThreadBlock) -> None:
         """If SMs run in windows, it hears of that one window late."""
-        events, heard_at = self.chip.events, block.ends_at + self.memory.lookahead
+        events, heard_at = self.grid.events, block.ends_at + self.memory.lookahead
         if heard_at > events.now:
             events.add(heard_at, _BlockEnd(self, block))
         else:
             self.retire(block)
 
     def retire(self, block: ThreadBlock) -> None:
-        chip, sm = self.chip, self.sms[block.sm.number]
+        grid, sm = self.grid, self.sms[block.sm.number]
         self._last_end = max(self._last_end, block.ends_at)
-        if chip.trace is not None:
-            chip.trace.note_block(block)
+        if grid.trace is not None:
+            grid.trace.note_block(block)
         sm.vacate(block.ends_at)
         self.finished += 1
         block.warps.clear()
@@ -216,11 +216,11 @@ class Dispatcher(BlockListener):
         sm.datapath.reserve(self._needs, -1)
         self._gpu.offer(sm.datapath)
         if self.finished == self._blocks:
-            chip.events.must_pause = True
+            grid.events.must_pause = True
             self.finish_once_flushed(False)
 
     def finish_once_flushed(self, have_packets_arrived: bool) -> None:
-        events, end = self.chip.events, self._last_end
+        events, end = self.grid.events, self._last_end
         for sm in self.sms.values():
             end = max(end, max(sm.l1.port.last_arrival_at, sm.l1.port.last_reply_at))
         if end > events.now or not have_packets_arrived:
@@ -237,10 +237,10 @@ class Dispatcher(BlockListener):
         return self.sms[self.warp_in(slot).sm.number]
 
     def release_waiting_warps(self) -> None:
-        chip = self.chip
-        waiting, chip.waiting_for_grids, chip.awaits_grids = chip.waiting_for_grids, [], False
+        grid = self.grid
+        waiting, grid.waiting_for_grids, grid.awaits_grids = grid.waiting_for_grids, [], False
         for warp in waiting:
-            warp.release(chip.events.now)
+            warp.release(grid.events.now)
 
     def leave_windows(self) -> None:
         self.memory.lookahead = 0
@@ -256,9 +256,9 @@ class Dispatcher(BlockListener):
         """Count the time of those that have not ended, and free them without waiting for the collector."""
         for warp in self._warps:
             if warp is not None and (warp.flights or not warp.has_exited):
-                self.chip.counters.warp_cycles += max(now - warp.block.starts_at, 0)
+                self.grid.counters.warp_cycles += max(now - warp.block.starts_at, 0)
         self._withdraw()
-        self.chip.issuing = None
+        self.grid.issuing = None
         self._warps = vec[Warp | None]()
         for sm in self.sms.values():
             sm.stop_counting(now)

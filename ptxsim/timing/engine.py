@@ -24,10 +24,10 @@ from ptxsim.functional.units.tensor.unit import TensorUnit
 from ptxsim.functional.units.tensor_memory.unit import TensorMemories
 from ptxsim.ir.phases import PhaseTest, PhaseUpdate
 from ptxsim.timing.busy_period import BusyPeriod
-from ptxsim.timing.core.chip import Chip
+from ptxsim.timing.core.coalescer import NOTHING
 from ptxsim.timing.core.event_queue import NEVER, Inert
 from ptxsim.timing.core.execution import Execution
-from ptxsim.timing.core.footprints import NOTHING
+from ptxsim.timing.core.grid import GridContext
 from ptxsim.timing.core.lines import LINE_BITS, LINE_BYTES
 from ptxsim.timing.core.mover import Mover
 from ptxsim.timing.core.policies import POLICIES
@@ -82,15 +82,15 @@ class TimedEngine(Engine):
         mover = Mover(serve(), executor.context["found"].data, self._line.array.data, self._line.address)
         execution = Execution(executor, builtin(loops.step, (int, int)), builtin(start_cta, (int,) * 5))
         number, links = launch.memory.gpu, self.memory.links_of(launch.memory.gpu)
-        self.chip = chip = Chip(
+        self.grid = grid = GridContext(
             settings, launch, schedule, events, links, variation.seed, execution, mover, self._deadline
         )
-        chip.clock_origin = period.origin
+        grid.clock_origin = period.origin
         gpu, first_cache = (
             period.gpus[number],
             period.grids * launch.sm_count % (_CACHE_NUMBERS - launch.sm_count),
         )
-        hierarchy = Hierarchy(chip, self.memory, gpu.egress, first_cache, self._l1_lines(), on_stale_hit)
+        hierarchy = Hierarchy(grid, self.memory, gpu.egress, first_cache, self._l1_lines(), on_stale_hit)
         entry_pc = schedule.executable.pcs[schedule.executable.program.kernel.entry]
         self.dispatcher = dispatcher = Dispatcher(gpu, hierarchy, entry_pc)
         executor.units[CopyEngine] = TimedCopyEngine(executor, dispatcher)
@@ -136,7 +136,7 @@ class TimedEngine(Engine):
         return self.dispatcher.ended_at < NEVER and self.dispatcher.ended_at <= self.last_cycle
 
     def hold_waiting_warps(self) -> None:
-        self.chip.started_early = self.chip.awaits_grids = True
+        self.grid.started_early = self.grid.awaits_grids = True
 
     def release_waiting_warps(self) -> None:
         super().release_waiting_warps()
@@ -150,7 +150,7 @@ class TimedEngine(Engine):
     def _is_worth_windows(self) -> bool:
         launch, memory = self.launch, self.dispatcher.memory
         is_large = launch.resident_blocks * launch.warps_per_block >= _WARPS_WORTH_WINDOWS
-        needs_one_queue = self.period.grids or self.chip.jitter.is_on or memory.group_lines or memory.tap
+        needs_one_queue = self.period.grids or self.grid.jitter.is_on or memory.group_lines or memory.tap
         return is_large and not needs_one_queue and self._sms_meet_only_in_l2()
 
     def _sms_meet_only_in_l2(self) -> bool:
@@ -173,7 +173,7 @@ class TimedEngine(Engine):
 
     @property
     def effort(self) -> int:
-        return self.warp_instructions + 25 * self.chip.counters.l1_wavefronts
+        return self.warp_instructions + 25 * self.grid.counters.l1_wavefronts
 
     @property
     def blocks_started(self) -> int:
@@ -189,13 +189,13 @@ class TimedEngine(Engine):
         return self.launch.blocks > self.blocks_started > self.blocks_finished + alive
 
     def watch_late_writes(self, is_on: bool) -> None:
-        chip = self.chip
-        chip.mover.has_changed_nothing = is_on
+        grid = self.grid
+        grid.mover.has_changed_nothing = is_on
         # SMs may be this far ahead.
-        self._watched_from = chip.events.now + chip.least_notice + self.dispatcher.memory.lookahead
+        self._watched_from = grid.events.now + grid.least_notice + self.dispatcher.memory.lookahead
 
     def is_memory_at_rest(self) -> bool:
-        return self.chip.mover.has_changed_nothing and all(
+        return self.grid.mover.has_changed_nothing and all(
             event.request.issued_at > self._watched_from
             if isinstance(event, Packet)
             else isinstance(event, Inert)
@@ -206,12 +206,12 @@ class TimedEngine(Engine):
     def cycles(self) -> int:
         if self.is_done:
             return self.dispatcher.ended_at - self.first_cycle
-        now = max(self._events.now, self.chip.issuing_at) if self._stopped_at is None else self._stopped_at
+        now = max(self._events.now, self.grid.issuing_at) if self._stopped_at is None else self._stopped_at
         return min(now, self.last_cycle) - self.first_cycle
 
     @property
     def pc_counters(self) -> Array:
-        return np.array(self.chip.pc_counters, np.int64).reshape(-1, COLUMNS)
+        return np.array(self.grid.pc_counters, np.int64).reshape(-1, COLUMNS)
 
     def metrics(self) -> dict[str, float]:
         return metrics_of(self.dispatcher, self.schedule, self.pc_counters, self.cycles)
@@ -220,4 +220,4 @@ class TimedEngine(Engine):
         return line_costs(self.launch.program.module, self.schedule, self.pc_counters)
 
     def timeline(self) -> dict[str, list[dict[str, int]]]:
-        return timeline(self.schedule, self.chip.trace, self.first_cycle) if self.chip.trace else {}
+        return timeline(self.schedule, self.grid.trace, self.first_cycle) if self.grid.trace else {}

@@ -7,8 +7,8 @@ from ptxsim.config.settings import Settings
 from ptxsim.functional.launch import Launch
 from ptxsim.timing.core.counters import Counters
 from ptxsim.timing.core.lines import SECTOR_BYTES
+from ptxsim.timing.core.machine_ops import GLOBAL_PIPE, MEMORY_PIPE, PIPES
 from ptxsim.timing.core.stalls import ISSUES, STALL_NAMES
-from ptxsim.timing.core.steps import GLOBAL_PIPE, MEMORY_PIPE, PIPES
 from ptxsim.timing.dispatcher import Dispatcher
 from ptxsim.timing.schedule import Schedule
 from ptxsim.timing.throughput import throughputs
@@ -34,24 +34,24 @@ def _lookups(name: str, total: int, hits: int) -> Metrics:
 
 
 def metrics_of(dispatcher: Dispatcher, schedule: Schedule, pc_counters: Array, cycles: int) -> Metrics:
-    """`pc_counters` has a row for each of the schedule's steps."""
-    settings = dispatcher.chip.settings
+    """`pc_counters` has a row for each of the schedule's machine ops."""
+    settings = dispatcher.grid.settings
     metrics: Metrics = {
         "gpu__time_duration.sum": cycles * 1000 / settings.sm.clock_mhz,
         "gpc__cycles_elapsed.avg": cycles,
         "sm__cycles_elapsed.avg": cycles,
-        "sm__cycles_active.avg": dispatcher.chip.counters.sm_cycles / settings.sm.count,
+        "sm__cycles_active.avg": dispatcher.grid.counters.sm_cycles / settings.sm.count,
         **_instructions(dispatcher, schedule, pc_counters),
-        **throughputs(dispatcher.chip, schedule, pc_counters, cycles),
-        **_l1(dispatcher.chip.counters),
-        **_l2(dispatcher.chip.counters),
-        **_occupancy(dispatcher.chip.counters, dispatcher.chip.launch, settings),
+        **throughputs(dispatcher.grid, schedule, pc_counters, cycles),
+        **_l1(dispatcher.grid.counters),
+        **_l2(dispatcher.grid.counters),
+        **_occupancy(dispatcher.grid.counters, dispatcher.grid.launch, settings),
     }
     return metrics | {"ptxsim__energy_uncalibrated.nanojoules": _energy(metrics, settings)}
 
 
 def _instructions(dispatcher: Dispatcher, schedule: Schedule, pc_counters: Array) -> Metrics:
-    counters, executed = dispatcher.chip.counters, pc_counters[:, ISSUES] * schedule.slots
+    counters, executed = dispatcher.grid.counters, pc_counters[:, ISSUES] * schedule.slots
     total, thread_instructions = int(executed.sum()), counters.thread_instructions
     by_pipe = np.bincount(schedule.pipes, executed, len(PIPES)).astype(np.int64).tolist()
     by_pipe[MEMORY_PIPE] += by_pipe[GLOBAL_PIPE]
@@ -63,7 +63,7 @@ def _instructions(dispatcher: Dispatcher, schedule: Schedule, pc_counters: Array
         "smsp__thread_inst_executed_per_inst_executed.ratio": _ratio(thread_instructions, total),
         "sm__inst_executed.avg.per_cycle_active": _ratio(total, counters.sm_cycles),
         "smsp__issue_active.avg.per_cycle_active": _ratio(
-            total, counters.sm_cycles * dispatcher.chip.settings.sm.schedulers
+            total, counters.sm_cycles * dispatcher.grid.settings.sm.schedulers
         ),
         **{
             f"smsp__inst_executed_pipe_{name}.sum": by_pipe[PIPES.index(p)] for p, name in _PIPE_NAMES.items()

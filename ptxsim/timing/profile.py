@@ -25,7 +25,7 @@ def line_costs(module: Module, schedule: Schedule, pc_counters: Array) -> list[d
     pc_counters[:, ISSUES] *= schedule.slots
     by_line: dict[int, tuple[Op, Array]] = {}
     for number in np.flatnonzero(pc_counters.any(axis=1)).tolist():
-        op = cast(Op, schedule.steps[number].op)
+        op = cast(Op, schedule.machine_ops[number].ir_op)
         by_line[op.instruction.line] = op, pc_counters[number] + by_line.get(op.instruction.line, (op, 0))[1]
     return [
         {
@@ -58,5 +58,5 @@ def timeline(schedule: Schedule, trace: Trace, start: int) -> dict[str, list[dic
         block["end"] -= start
     for issue in issues:
         issue["cycle"] -= start
-        issue["line"] = cast(Op, schedule.steps[issue.pop("step")].op).instruction.line
+        issue["line"] = cast(Op, schedule.machine_ops[issue.pop("op")].ir_op).instruction.line
     return {"blocks": blocks, "issues": issues}

@@ -83,7 +83,7 @@ class Sample:
             engine.close()
             period.close()
             space.close_undo_logs(undoes=True)
-        self.effort = engine.warp_instructions + 4 * engine.chip.counters.l1_wavefronts
+        self.effort = engine.warp_instructions + 4 * engine.grid.counters.l1_wavefronts
         self.instructions_per_block = engine.warp_instructions / self.part.blocks
         self._measured = Estimate(
             engine.cycles, engine.warp_instructions, engine.metrics(), engine.line_costs()

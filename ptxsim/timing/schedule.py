@@ -1,4 +1,4 @@
-"""A program as the timing core runs it: its ops in the order of the model of ptxas, grouped into steps."""
+"""A program as the timing core runs it: machine ops, in the order of the model of ptxas."""
 
 import numpy as np
 from librt.vecs import append
@@ -19,9 +19,9 @@ from ptxsim.ir.ops import Op
 from ptxsim.ir.phases import PhaseTest, PhaseUpdate
 from ptxsim.lowering import lowered
 from ptxsim.lowering.pointers import pairs_taken_apart
-from ptxsim.timing.core.steps import Step
+from ptxsim.timing.core.machine_ops import MachineOp
+from ptxsim.timing.op_costs import machine_ops_of
 from ptxsim.timing.scoreboard import wire_scoreboard
-from ptxsim.timing.step_costs import steps_of
 
 _SERVED_SPACES = ("global", "generic")
 
@@ -33,19 +33,19 @@ class Schedule:
         order = {block: [each.op for each in listing[block]] for block in listing}
         self.executable = Executable(program, order, keeps_dead_registers)
         blocks = distinct_blocks(program.blocks)
-        self._steps = steps_of([listing[block] for block in blocks], program.machine.settings)
-        self.steps = list(self._steps.values())
-        self.slots = np.array([step.slots for step in self.steps])
-        self.pipes = np.array([step.pipe for step in self.steps])
-        self.scoreboard_size = wire_scoreboard([listing[block] for block in blocks], self._steps)
+        self._machine_ops = machine_ops_of([listing[block] for block in blocks], program.machine.settings)
+        self.machine_ops = list(self._machine_ops.values())
+        self.slots = np.array([machine_op.slots for machine_op in self.machine_ops])
+        self.pipes = np.array([machine_op.pipe for machine_op in self.machine_ops])
+        self.scoreboard_size = wire_scoreboard([listing[block] for block in blocks], self._machine_ops)
 
         # Entries of the scoreboard, by the offset of a register that a cache serves
         self._entries: dict[int, int] = {}
-        for op in self._steps:
+        for op in self._machine_ops:
             if op.is_wanted and (op.is_written_late or _may_be_served(op)):
                 self._note_served(op)
         self.scoreboard_size += len(self._entries)
-        self.step_at: list[Step] = []  # by PC
+        self.op_at: list[MachineOp] = []  # by PC
         for block in program.blocks:
             self._group(block, order[block])
         self._link_transfers()
@@ -55,41 +55,43 @@ class Schedule:
         return [file.offsets[register] for register in registers if register not in file.uniform]
 
     def _note_served(self, op: Op) -> None:
-        step = self._steps[op]
+        machine_op = self._machine_ops[op]
         for offset in sorted(self._offsets(op.writes)):
             entry = self._entries.setdefault(offset, self.scoreboard_size + len(self._entries))
-            step.serves = append(step.serves, entry)
+            machine_op.serves = append(machine_op.serves, entry)
 
     def entry_of(self, register: int) -> int | None:
         """In the scoreboard. It counts the loads that have yet to serve it."""
         return next((self._entries.get(offset) for offset in self._offsets({register})), None)
 
     def _group(self, block: Block, ops: list[Op]) -> None:
-        """An op that takes no slot is executed by the next step, which must then await its inputs too."""
-        previous: Step | None = None
+        """An op that takes no slot is executed with the next machine op, which must await its inputs too."""
+        previous: MachineOp | None = None
         touched: set[int] = set()
-        for pc, op in enumerate(ops, len(self.step_at)):
+        for pc, op in enumerate(ops, len(self.op_at)):
             touched.update(op.reads, op.writes)
-            step = self._steps[op]
-            if not (step.slots or step.pipe or op.host or op is block.terminator):
+            machine_op = self._machine_ops[op]
+            if not (machine_op.slots or machine_op.pipe or op.host or op is block.terminator):
                 continue
-            if step.last_pc >= 0:  # the block is the twin of a loop's head
-                step = step.copy()
-            step.pc = step.last_pc = pc
+            if machine_op.last_pc >= 0:  # the block is the twin of a loop's head
+                machine_op = machine_op.copy()
+            machine_op.pc = machine_op.last_pc = pc
             entries = {self._entries[at] for at in self._offsets(touched) if at in self._entries}
             for entry in sorted(self._entries.values() if isinstance(op, Call | Return) else entries):
-                step.touches = append(step.touches, entry)
-            folded = self.executable.lowered[len(self.step_at) : pc]
-            step.may_lag = all(each.is_pure for each in (*folded, op))
-            if step.drains and op.guard and pc == len(self.step_at):  # or a folded op may be about to set it
+                machine_op.touches = append(machine_op.touches, entry)
+            folded = self.executable.lowered[len(self.op_at) : pc]
+            machine_op.may_lag = all(each.is_pure for each in (*folded, op))
+            if (
+                machine_op.drains and op.guard and pc == len(self.op_at)
+            ):  # or a folded op may be about to set it
                 offset = self.executable.registers.offsets[op.guard.registers[0]]
-                step.guard = offset if isinstance(op.guard, Register) else -offset
+                machine_op.guard = offset if isinstance(op.guard, Register) else -offset
             if previous:
-                previous.next = step
-                previous.may_lag &= not step.guard
-            self.step_at += [step] * (pc + 1 - len(self.step_at))
-            previous, touched = step, set()
-        step.ends_block, step.ends_polling_turn = True, bool(block.yield_threshold)
+                previous.next = machine_op
+                previous.may_lag &= not machine_op.guard
+            self.op_at += [machine_op] * (pc + 1 - len(self.op_at))
+            previous, touched = machine_op, set()
+        machine_op.ends_block, machine_op.ends_polling_turn = True, bool(block.yield_threshold)
 
     def _link_transfers(self) -> None:
         executable, routes = self.executable, []
@@ -100,10 +102,12 @@ class Schedule:
                 routes.append((pc, op, transfer_recipe(op.transfer), receiver if op.is_wanted else None))
         addresses_of(recipe for _, _, *recipes in routes for recipe in recipes if recipe)
         for pc, op, transfer, receiver in routes:
-            step, fields = self.step_at[pc], executable.code["fields"][pc]
-            step.transfer = _route(address_of(transfer), address_of(receiver) if receiver else 0, fields)
+            machine_op, fields = self.op_at[pc], executable.code["fields"][pc]
+            machine_op.transfer = _route(
+                address_of(transfer), address_of(receiver) if receiver else 0, fields
+            )
             if isinstance(op, AsyncCopy):
-                step.landing = _route(address_of(transfer_recipe(op.landing)), 0, 0)
+                machine_op.landing = _route(address_of(transfer_recipe(op.landing)), 0, 0)
 
 
 def _may_be_served(op: Op) -> bool:

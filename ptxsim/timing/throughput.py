@@ -3,10 +3,10 @@
 import numpy as np
 
 from ptxsim.common.arrays import Array
-from ptxsim.timing.core.chip import Chip
+from ptxsim.timing.core.grid import GridContext
 from ptxsim.timing.core.links import FRACTION_BITS
+from ptxsim.timing.core.machine_ops import PIPES
 from ptxsim.timing.core.stalls import ISSUES
-from ptxsim.timing.core.steps import PIPES
 from ptxsim.timing.schedule import Schedule
 
 _OF_EACH_SM = {
@@ -27,13 +27,13 @@ _OF_THE_GPU = {
 }
 
 
-def throughputs(chip: Chip, schedule: Schedule, pc_counters: Array, elapsed: int) -> dict[str, float]:
-    sms = chip.settings.sm.count
+def throughputs(grid: GridContext, schedule: Schedule, pc_counters: Array, elapsed: int) -> dict[str, float]:
+    sms = grid.settings.sm.count
     busy = {
-        f"{name}.avg": cycles / sms for name, cycles in _scheduler_cycles(chip, schedule, pc_counters).items()
+        f"{name}.avg": cycles / sms for name, cycles in _scheduler_cycles(grid, schedule, pc_counters).items()
     }
     for kind, name in (_OF_EACH_SM | _OF_THE_GPU).items():
-        cycles = [ticks / (1 << FRACTION_BITS) for ticks in chip.counters.busy_ticks(kind)]
+        cycles = [ticks / (1 << FRACTION_BITS) for ticks in grid.counters.busy_ticks(kind)]
         busy[f"{name}.avg"] = sum(cycles) / (sms if kind in _OF_EACH_SM else len(cycles))
         if kind == "slice":
             busy[f"{name}.max"] = max(cycles)
@@ -44,10 +44,10 @@ def throughputs(chip: Chip, schedule: Schedule, pc_counters: Array, elapsed: int
     }
 
 
-def _scheduler_cycles(chip: Chip, schedule: Schedule, pc_counters: Array) -> dict[str, float]:
+def _scheduler_cycles(grid: GridContext, schedule: Schedule, pc_counters: Array) -> dict[str, float]:
     """Summed over the SMs, and averaged over the schedulers of each."""
-    issues = pc_counters[:, ISSUES] / chip.settings.sm.schedulers
-    intervals = np.array([step.interval for step in schedule.steps])
+    issues = pc_counters[:, ISSUES] / grid.settings.sm.schedulers
+    intervals = np.array([machine_op.interval for machine_op in schedule.machine_ops])
     pipes = dict(
         zip(PIPES, np.bincount(schedule.pipes, issues * intervals, len(PIPES)).tolist(), strict=True)
     )
@@ -56,7 +56,7 @@ def _scheduler_cycles(chip: Chip, schedule: Schedule, pc_counters: Array) -> dic
         "sm__pipe_alu_cycles_active": pipes["int"],
         "sm__pipe_fma_cycles_active": pipes["fp32"],
         "sm__pipe_fp64_cycles_active": pipes["fp64"],
-        "sm__pipe_tensor_cycles_active": pipes["tensor"] + chip.counters.warpgroup_cycles,
+        "sm__pipe_tensor_cycles_active": pipes["tensor"] + grid.counters.warpgroup_cycles,
         "sm__inst_executed_pipe_xu": pipes["sfu"],
         "sm__inst_executed_pipe_lsu": max(pipes["memory"], pipes["global"]),  # two queues, side by side
     }

@@ -33,13 +33,13 @@ def loop_of_random_work(seed, length):
         st.global.f32 [%x+4096], %f0;"""
 
 
-def an_entry_for_each_name(listings, steps):
+def an_entry_for_each_name(listings, machine_ops):
     """Nothing is settled before the run: each instruction waits for all that it reads."""
     entries = {}
-    for emitted in (each for listing in listings for each in listing if each.count):
-        steps[emitted.op].waits_for, steps[emitted.op].writes = (
+    for lowered in (each for listing in listings for each in listing if each.count):
+        machine_ops[lowered.op].waits_for, machine_ops[lowered.op].writes = (
             vec[i64]([entries.setdefault(name, len(entries)) for name in names])
-            for names in (emitted.reads, emitted.writes)
+            for names in (lowered.reads, lowered.writes)
         )
     return len(entries)
 

@@ -3,7 +3,7 @@
 from ptxsim.config.features import Feature
 from ptxsim.events.records import DEFERRED, PARTIAL, WRITES
 from ptxsim.functional.decoding.declaring import lowering
-from ptxsim.functional.decoding.site import Site
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.isa.load_store import PREFETCH_SIZES
 from ptxsim.functional.isa.synchronisation import NOTICE
 from ptxsim.functional.memory import transfers
@@ -32,20 +32,20 @@ _SIZES = {"ca": (4, 8, 16), "cg": (16,)}
     cost="memory",
     needs=Feature.ASYNC_COPY,
 )
-def copy(site: Site, to: Operand, from_: Operand, size_operand: Operand, *rest: Operand) -> Op:
-    form, size = site.form, integer(size_operand)
+def copy(decoder: Decoder, to: Operand, from_: Operand, size_operand: Operand, *rest: Operand) -> Op:
+    form, size = decoder.form, integer(size_operand)
     if size not in _SIZES[form.cop]:
         raise BadStatement(f"cp.async.{form.cop} cannot copy {size} bytes")
     if form.hint:
-        site.source(rest[-1], B64)  # ignored, but a length must not be taken for it
+        decoder.source(rest[-1], B64)  # ignored, but a length must not be taken for it
         rest = rest[:-1]
-    length = _length(site, rest[0], size) if rest else Constant(size, U32)
-    (_, destination), (_, source) = site.address(to, form.space), site.address(from_, "global")
-    whole = Access.of(site.origin, "global", size, 0, meaning(transfers.gather, size))
+    length = _length(decoder, rest[0], size) if rest else Constant(size, U32)
+    (_, destination), (_, source) = decoder.address(to, form.space), decoder.address(from_, "global")
+    whole = Access.of(decoder.origin, "global", size, 0, meaning(transfers.gather, size))
     partial = whole._replace(flags=PARTIAL, transfer=meaning(transfers.gather_partly, size))
-    landing = Access.of(site.origin, "shared", size, WRITES | DEFERRED, meaning(transfers.scatter, size))
+    landing = Access.of(decoder.origin, "shared", size, WRITES | DEFERRED, meaning(transfers.scatter, size))
     op = AsyncCopy(
-        site.origin,
+        decoder.origin,
         meaning(_copy, whole, partial, landing),
         "global",
         source,
@@ -91,17 +91,17 @@ def _length_unless(size: int, is_ignored: Lanes) -> Lanes:
     return select(is_ignored, 0, constant(size, U32))
 
 
-def _length(site: Site, operand: Operand, size: int) -> Source:
+def _length(decoder: Decoder, operand: Operand, size: int) -> Source:
     """Given in bytes, or as a predicate that says to ignore the source."""
-    register = site.names.find(operand.name) if isinstance(operand, Symbol) else None
+    register = decoder.names.find(operand.name) if isinstance(operand, Symbol) else None
     if isinstance(register, Declared) and register.type is PRED:
-        return Derived(meaning(_length_unless, size), site.source(operand, PRED))
-    return site.source(operand, U32)
+        return Derived(meaning(_length_unless, size), decoder.source(operand, PRED))
+    return decoder.source(operand, U32)
 
 
 @lowering("cp.async.commit_group", needs=Feature.ASYNC_COPY)
-def commit_group(site: Site) -> Op:
-    return Wait(site.origin, NOTICE, "commit")
+def commit_group(decoder: Decoder) -> Op:
+    return Wait(decoder.origin, NOTICE, "commit")
 
 
 def groups_spared(operand: Operand) -> int:
@@ -111,10 +111,10 @@ def groups_spared(operand: Operand) -> int:
 
 
 @lowering("cp.async.wait_group spared", needs=Feature.ASYNC_COPY)
-def wait_group(site: Site, spared: Operand) -> Op:
-    return Wait(site.origin, NOTICE, "copies", amount=site.source(groups_spared(spared), U32))
+def wait_group(decoder: Decoder, spared: Operand) -> Op:
+    return Wait(decoder.origin, NOTICE, "copies", amount=decoder.source(groups_spared(spared), U32))
 
 
 @lowering("cp.async.wait_all", needs=Feature.ASYNC_COPY)
-def wait_all(site: Site) -> list[Op]:
-    return [commit_group(site), wait_group(site, 0)]
+def wait_all(decoder: Decoder) -> list[Op]:
+    return [commit_group(decoder), wait_group(decoder, 0)]

@@ -7,8 +7,8 @@ from typing import Any
 
 from ptxsim.config.features import Feature
 from ptxsim.functional.decoding.declaring import Function, lowering
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.decoding.forms import form_with
-from ptxsim.functional.decoding.site import Site
 from ptxsim.functional.isa import floating
 from ptxsim.functional.isa.load_store import SCOPES, access_size, data_source, data_target
 from ptxsim.functional.isa.movement import SHARED, same
@@ -121,18 +121,18 @@ def _is_global(address: Lanes) -> Words:
     cost="memory",
     needs=Feature.ASYNC_RELEASE,
 )
-def atomic(site: Site, *operands: Operand) -> Op:
-    form = site.form
+def atomic(decoder: Decoder, *operands: Operand) -> Op:
+    form = decoder.form
     d, a, *values = operands if form.opcode == "atom" else (Symbol("_"), *operands)
-    place = space, address = site.address(a, form.space)
-    target, unpack = (Sink(), meaning(same)) if d == Symbol("_") else data_target(site, d)
-    data = [data_source(site, value) for value in values[: 2 if form.op == "cas" else 1]]
+    place = space, address = decoder.address(a, form.space)
+    target, unpack = (Sink(), meaning(same)) if d == Symbol("_") else data_target(decoder, d)
+    data = [data_source(decoder, value) for value in values[: 2 if form.op == "cas" else 1]]
     rule = rule_for(form.op, form.type, space)
     if space == "generic" and form.type is F32:
         rule = meaning(_generic_single_sum)
         data.append(Derived(meaning(_is_global), address))
     ordering = Ordering(form.semantics or "relaxed", form.scope or "gpu")
-    op = atomic_op(Atomic, site.origin, place, access_size(form), data, rule, target, unpack, ordering)
+    op = atomic_op(Atomic, decoder.origin, place, access_size(form), data, rule, target, unpack, ordering)
     op.operation, op.is_integer_sum = form.op, form.op == "add" and not form.type.is_float
     op.element_size = form.type.element.size
     return op

@@ -4,8 +4,8 @@
 """
 
 from ptxsim.functional.decoding.declaring import bind, instruction, lowering
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.decoding.forms import Form
-from ptxsim.functional.decoding.site import Site
 from ptxsim.functional.isa.integer import INTEGERS
 from ptxsim.functional.native.lanes import (
     Lanes,
@@ -75,11 +75,11 @@ def cnot(form: Form, a: Lanes) -> Lanes:
 
 @lowering("lop3.type d, a, b, c, table", type="b32")
 @lowering("lop3.op.type d|p, a, b, c, table, q:pred", op="and or", type="b32")
-def lop3(site: Site, *operands: Operand) -> Op:
-    target, sources = bind(site, operands)
+def lop3(decoder: Decoder, *operands: Operand) -> Op:
+    target, sources = bind(decoder, operands)
     if not isinstance(sources[3], Constant):
         raise BadStatement("the table of lop3 must be a constant")
-    return Compute(site.origin, meaning(_look_up, site.form), sources, target)
+    return Compute(decoder.origin, meaning(_look_up, decoder.form), sources, target)
 
 
 def _look_up(

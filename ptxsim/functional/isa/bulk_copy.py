@@ -7,8 +7,8 @@ from typing import Any
 from ptxsim.config.features import Feature
 from ptxsim.events.records import WRITES
 from ptxsim.functional.decoding.declaring import lowering
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.decoding.forms import Form
-from ptxsim.functional.decoding.site import Site
 from ptxsim.functional.decoding.special import PARAMETERS_START
 from ptxsim.functional.isa.async_copy import groups_spared
 from ptxsim.functional.isa.atomic import rule_for
@@ -68,23 +68,23 @@ def _reduction(op: str, type_: Type, space: str) -> Reduction:
     return Reduction(type_.size, rule_for(op, type_, space))
 
 
-def _route(site: Site) -> Route:
-    form, name = site.form, site.origin.instruction.name
+def _route(decoder: Decoder) -> Route:
+    form, name = decoder.form, decoder.origin.instruction.name
     to, from_ = form.to, getattr(form, "from")
     if name.find(f".{to}") > name.find(f".{from_}"):
         raise BadStatement(f"with this way to complete, the spaces must be .{to}.{from_}")
     return Route(to, from_, bool(form.multicast), form.group == "cta_group::2")
 
 
-def _copy(site: Site, planner: BulkPlanner, sources: Sequence[Source], rest: Sequence[Operand]) -> Op:
+def _copy(decoder: Decoder, planner: BulkPlanner, sources: Sequence[Source], rest: Sequence[Operand]) -> Op:
     """`rest` has the mbarrier, the mask and the cache policy, where the modifiers ask for them."""
-    form = site.form
+    form = decoder.form
     needed = bool(form.signal) + bool(form.multicast)
     if not needed <= len(rest) <= needed + bool(form.hint):
         raise BadStatement("a mask goes with .multicast::cluster, and a cache policy with .L2::cache_hint")
-    mbarrier = site.address(rest[0], form.to)[1] if form.signal else Constant(0, U32)
-    mask = site.source(rest[1], TYPES["b16"]) if form.multicast else Constant(0, U32)
-    op = BulkCopy(site.origin, meaning(to_host), [mbarrier, mask, *sources])
+    mbarrier = decoder.address(rest[0], form.to)[1] if form.signal else Constant(0, U32)
+    mask = decoder.source(rest[1], TYPES["b16"]) if form.multicast else Constant(0, U32)
+    op = BulkCopy(decoder.origin, meaning(to_host), [mbarrier, mask, *sources])
     op.host = planner.start
     return op
 
@@ -106,38 +106,41 @@ def _copy(site: Site, planner: BulkPlanner, sources: Sequence[Source], rest: Seq
     legal=_is_global_reduction,
     **_STORE,
 )
-def linear_copy(site: Site, to: Operand, from_: Operand, size: Operand, *rest: Operand) -> Op:
-    form = site.form
+def linear_copy(decoder: Decoder, to: Operand, from_: Operand, size: Operand, *rest: Operand) -> Op:
+    form = decoder.form
     if isinstance(size, int) and size % CHUNK:
         raise BadStatement(f"the size of a bulk copy must be a multiple of {CHUNK}, not {size}")
-    (space, destination), (_, source) = site.address(to, form.to), site.address(from_, getattr(form, "from"))
-    planner = LinearPlanner(_route(site), _reduction(form.op, form.type, space) if form.op else None)
-    return _copy(site, planner, [destination, source, site.source(size, U32)], rest)
+    (space, destination), (_, source) = (
+        decoder.address(to, form.to),
+        decoder.address(from_, getattr(form, "from")),
+    )
+    planner = LinearPlanner(_route(decoder), _reduction(form.op, form.type, space) if form.op else None)
+    return _copy(decoder, planner, [destination, source, decoder.source(size, U32)], rest)
 
 
 def _generic(address: Lanes, window: Lanes) -> Lanes:
     return address.to(U64) + window
 
 
-def _box(site: Site, operand: Operand) -> tuple[Source, Sequence[Source]]:
+def _box(decoder: Decoder, operand: Operand) -> tuple[Source, Sequence[Source]]:
     """From `[map, {x, y}]`, the map's generic address and the coordinates."""
     if not isinstance(operand, Address) or len(operand.items) != 2:
         raise BadStatement("a tensor map and coordinates are needed here, as in [map, {x, y}]")
-    space, address = site.address(Address(operand.items[:1]), None)
+    space, address = decoder.address(Address(operand.items[:1]), None)
     if space == "param":
-        address = Derived(meaning(_generic), address, site.special(PARAMETERS_START, U64))
+        address = Derived(meaning(_generic), address, decoder.special(PARAMETERS_START, U64))
     elif space == "const":
-        address = Derived(meaning(_generic), address, Constant(site.program.constants.base, U64))
+        address = Derived(meaning(_generic), address, Constant(decoder.program.constants.base, U64))
     elif space not in ("global", "generic"):
         raise BadStatement(f"a tensor map cannot be used from .{space} memory")
-    count = 1 + GATHERED_ROWS if "::" in (site.form.mode or "") else int(site.form.rank[0])
-    return address, site.sources(operand.items[1], TYPES["s32"], count).items
+    count = 1 + GATHERED_ROWS if "::" in (decoder.form.mode or "") else int(decoder.form.rank[0])
+    return address, decoder.sources(operand.items[1], TYPES["s32"], count).items
 
 
-def _planner(site: Site, extent_count: int) -> TensorPlanner:
-    form = site.form
+def _planner(decoder: Decoder, extent_count: int) -> TensorPlanner:
+    form = decoder.form
     reduction_for = partial(_tensor_reduction, form.op) if form.op else None
-    return TensorPlanner(_route(site), form.mode or "tile", int(form.rank[0]), extent_count, reduction_for)
+    return TensorPlanner(_route(decoder), form.mode or "tile", int(form.rank[0]), extent_count, reduction_for)
 
 
 def _in_modes(modes: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -176,14 +179,14 @@ def _tensor_reduction(op: str, type_: Type) -> Reduction | None:
     "[to], [box], [mbar], offsets?, mask?, policy?",
     **_in_modes(_LOAD_MODES, _PAIRED_LOAD),
 )
-def tensor_load(site: Site, to: Operand, box: Operand, mbarrier: Operand, *rest: Operand) -> Op:
-    map_, extents = _box(site, box)
-    if site.form.mode == "im2col":
+def tensor_load(decoder: Decoder, to: Operand, box: Operand, mbarrier: Operand, *rest: Operand) -> Op:
+    map_, extents = _box(decoder, box)
+    if decoder.form.mode == "im2col":
         if not rest:
             raise BadStatement("the offsets that .im2col needs are missing")
-        extents, rest = [*extents, *site.sources(rest[0], TYPES["u16"], len(extents) - 2).items], rest[1:]
-    destination = site.address(to, site.form.to)[1]
-    return _copy(site, _planner(site, len(extents)), [destination, map_, *extents], [mbarrier, *rest])
+        extents, rest = [*extents, *decoder.sources(rest[0], TYPES["u16"], len(extents) - 2).items], rest[1:]
+    destination = decoder.address(to, decoder.form.to)[1]
+    return _copy(decoder, _planner(decoder, len(extents)), [destination, map_, *extents], [mbarrier, *rest])
 
 
 @lowering(
@@ -194,9 +197,11 @@ def tensor_load(site: Site, to: Operand, box: Operand, mbarrier: Operand, *rest:
     "cp.reduce.async.bulk.tensor.rank.to.from.op{.mode}.bulk_group{.hint} [box], [from], policy?",
     **_in_modes("tile im2col_no_offs", _STORE),
 )
-def tensor_store(site: Site, box: Operand, from_: Operand, *rest: Operand) -> Op:
-    map_, corner = _box(site, box)
-    return _copy(site, _planner(site, len(corner)), [map_, site.address(from_, "shared")[1], *corner], rest)
+def tensor_store(decoder: Decoder, box: Operand, from_: Operand, *rest: Operand) -> Op:
+    map_, corner = _box(decoder, box)
+    return _copy(
+        decoder, _planner(decoder, len(corner)), [map_, decoder.address(from_, "shared")[1], *corner], rest
+    )
 
 
 @lowering("cp.async.bulk.prefetch.L2.global{.hint} [a], size, policy?", **_OPTIONS)
@@ -204,20 +209,20 @@ def tensor_store(site: Site, box: Operand, from_: Operand, *rest: Operand) -> Op
     "cp.async.bulk.prefetch.tensor.rank.L2.global{.mode}{.hint} [box], offsets?, policy?",
     **_in_modes(_LOAD_MODES, _OPTIONS),
 )
-def prefetch(site: Site, a: Operand, *_rest: Operand) -> Op:
+def prefetch(decoder: Decoder, a: Operand, *_rest: Operand) -> Op:
     """A GPU is free to ignore these, and this one does."""
-    address = _box(site, a)[0] if site.form.tensor else site.address(a, "global")[1]
-    return Compute(site.origin, NOTHING, [address])
+    address = _box(decoder, a)[0] if decoder.form.tensor else decoder.address(a, "global")[1]
+    return Compute(decoder.origin, NOTHING, [address])
 
 
 @lowering("cp.async.bulk.commit_group", needs=Feature.TMA)
-def commit_group(site: Site) -> Op:
-    return BulkGroup(site.origin, meaning(notice))
+def commit_group(decoder: Decoder) -> Op:
+    return BulkGroup(decoder.origin, meaning(notice))
 
 
 @lowering("cp.async.bulk.wait_group{.read} spared", needs=Feature.TMA)
-def wait_group(site: Site, spared: Operand) -> Op:
-    return BulkGroup(site.origin, meaning(notice), groups_spared(spared), bool(site.form.read))
+def wait_group(decoder: Decoder, spared: Operand) -> Op:
+    return BulkGroup(decoder.origin, meaning(notice), groups_spared(spared), bool(decoder.form.read))
 
 
 @lowering(
@@ -236,13 +241,13 @@ def wait_group(site: Site, spared: Operand) -> Op:
     legal=lambda form: _reduces(_TO_SHARED | {"add": "u32 s32 u64 s64"}, form.op, form.type),
     **_OPTIONS,
 )
-def async_store(site: Site, a: Operand, b: Operand, mbarrier: Operand) -> Op:
-    form, size = site.form, access_size(site.form)
-    (space, address), (signalled_space, signalled) = (site.address(at, form.space) for at in (a, mbarrier))
-    written = Access.of(site.origin, space, size, WRITES, NOTHING)
-    told = Access.of(site.origin, signalled_space, MBARRIER_BYTES, WRITES, NOTHING)
-    data = [data_source(site, b), signalled]
-    op = AsyncStore(site.origin, meaning(_check_and_send, written, told), space, address, size, data=data)
+def async_store(decoder: Decoder, a: Operand, b: Operand, mbarrier: Operand) -> Op:
+    form, size = decoder.form, access_size(decoder.form)
+    (space, address), (signalled_space, signalled) = (decoder.address(at, form.space) for at in (a, mbarrier))
+    written = Access.of(decoder.origin, space, size, WRITES, NOTHING)
+    told = Access.of(decoder.origin, signalled_space, MBARRIER_BYTES, WRITES, NOTHING)
+    data = [data_source(decoder, b), signalled]
+    op = AsyncStore(decoder.origin, meaning(_check_and_send, written, told), space, address, size, data=data)
     op.host = StorePlanner(size, _reduction(form.op, form.type, "shared") if form.op else None).start
     return op
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ptxsim.config.features import Feature
 from ptxsim.functional.decoding.declaring import lowering
-from ptxsim.functional.decoding.site import Site
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.isa.movement import same
 from ptxsim.functional.memory.requests import store_op
 from ptxsim.functional.native.lanes import Lanes
@@ -37,19 +37,19 @@ def _next_place(start: Lanes, done: Lanes) -> Lanes:
 @lowering(
     "st.bulk{.weak}{.space} [a], size, value", space="shared::cta", cost="memory", needs=Feature.BULK_STORE
 )
-def clear(site: Site, a: Operand, size: Operand, value: Operand) -> list[Op | Label]:
+def clear(decoder: Decoder, a: Operand, size: Operand, value: Operand) -> list[Op | Label]:
     if integer(value):
         raise BadStatement("st.bulk stores only zeros")
-    instruction, (space, start) = site.origin.instruction, site.address(a, site.form.space)
-    done, total, top = site.temporary(U64), site.temporary(U64), Label(instruction.line, "st.bulk")
+    instruction, (space, start) = decoder.origin.instruction, decoder.address(a, decoder.form.space)
+    done, total, top = decoder.temporary(U64), decoder.temporary(U64), Label(instruction.line, "st.bulk")
     free, place = Origin(instruction, None, "none"), (space, Derived(meaning(_next_place), start, done))
-    while_left = replace(site.origin, guard=Derived(meaning(_is_left), done, total))
+    while_left = replace(decoder.origin, guard=Derived(meaning(_is_left), done, total))
     return [
         *(Compute(free, meaning(same), [Constant(0, U64)], each) for each in (done, total)),
-        Action(site.costing("none"), meaning(_checked), [site.any_integer(size, "u")], total),
+        Action(decoder.costing("none"), meaning(_checked), [decoder.any_integer(size, "u")], total),
         top,
         store_op(Store, while_left, place, _STEP, Sources([Constant(0, B32)] * 2)),
         Compute(free, meaning(same), [Displaced(done, Constant(_STEP, U64))], done),
-        Jump(replace(while_left, cost="none"), meaning(simt.jump), jumps=[site.frame.block_at(top)]),
-        Compute(site.costing("int"), NOTHING),
+        Jump(replace(while_left, cost="none"), meaning(simt.jump), jumps=[decoder.frame.block_at(top)]),
+        Compute(decoder.costing("int"), NOTHING),
     ]

@@ -4,8 +4,8 @@ As on hardware, subtraction adds the complement, so the flag holds NOT borrow.
 """
 
 from ptxsim.functional.decoding.declaring import bind, lowering
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.decoding.forms import Form
-from ptxsim.functional.decoding.site import Site
 from ptxsim.functional.isa.integer import mul
 from ptxsim.functional.native.lanes import Lanes
 from ptxsim.ir.operands import Constant, Register, Sink, Targets, meaning
@@ -25,13 +25,13 @@ _TYPES = "u32 s32 u64 s64"
 @lowering("madc.half.type d, a, b, c", half="lo hi", type="u16 s16", cost="int_multiply")
 @lowering("mad.half.cc.type d, a, b, c", half="lo hi", type=_TYPES, cost="int_multiply")
 @lowering("madc.half{.cc}.type d, a, b, c", half="lo hi", type=_TYPES, cost="int_multiply")
-def with_carry(site: Site, *operands: Operand) -> Op:
-    form = site.form
-    flag = Register(site.frame.register(None, "carry", 0, PRED), PRED, PRED)
+def with_carry(decoder: Decoder, *operands: Operand) -> Op:
+    form = decoder.form
+    flag = Register(decoder.frame.register(None, "carry", 0, PRED), PRED, PRED)
     carry_in = flag if form.opcode.endswith("c") else Constant(int(form.opcode == "sub"), PRED)
-    target, sources = bind(site, operands)
+    target, sources = bind(decoder, operands)
     targets = Targets([target, flag if form.cc else Sink()])
-    return Compute(site.origin, meaning(_add, form), [carry_in, *sources], targets)
+    return Compute(decoder.origin, meaning(_add, form), [carry_in, *sources], targets)
 
 
 def _add(form: Form, carry: Lanes, a: Lanes, b: Lanes, c: Lanes | None = None) -> tuple[Lanes, Lanes]:

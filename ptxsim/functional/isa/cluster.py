@@ -5,8 +5,8 @@ from typing import Any
 
 from ptxsim.config.features import Feature
 from ptxsim.functional.decoding.declaring import instruction, lowering
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.decoding.forms import Form
-from ptxsim.functional.decoding.site import Site
 from ptxsim.functional.native.lanes import Lanes, regroup
 from ptxsim.functional.state.layouts import RANK_SHIFT
 from ptxsim.functional.state.warp import flattened, notice, to_host
@@ -24,23 +24,23 @@ _RANKS = 0xFF
 _ADDRESSES: dict[str, Any] = {"space": "shared::cluster", "type": "u32 u64", "needs": Feature.CLUSTERS}
 
 
-def _barrier(site: Site, waits: bool) -> Op:
-    op = ClusterBarrier(site.origin, ("barrier.cluster", waits), meaning(to_host))
+def _barrier(decoder: Decoder, waits: bool) -> Op:
+    op = ClusterBarrier(decoder.origin, ("barrier.cluster", waits), meaning(to_host))
     op.waits, op.host = waits, meet_cluster
     return op
 
 
 @lowering("barrier.cluster.arrive{.semantics}{.aligned}", semantics="release relaxed", cost="barrier")
-def arrive(site: Site) -> list[Op]:
-    arrival = _barrier(site, waits=False)
-    if site.form.semantics == "relaxed":
+def arrive(decoder: Decoder) -> list[Op]:
+    arrival = _barrier(decoder, waits=False)
+    if decoder.form.semantics == "relaxed":
         return [arrival]
-    return [Wait(site.costing("fence"), meaning(notice), "fence", Ordering("release", "cluster")), arrival]
+    return [Wait(decoder.costing("fence"), meaning(notice), "fence", Ordering("release", "cluster")), arrival]
 
 
 @lowering("barrier.cluster.wait{.acquire}{.aligned}", cost="barrier")
-def wait(site: Site) -> list[Op]:
-    return [_barrier(site, waits=True), ClusterAcquire(site.origin, meaning(notice))]
+def wait(decoder: Decoder) -> list[Op]:
+    return [_barrier(decoder, waits=True), ClusterAcquire(decoder.origin, meaning(notice))]
 
 
 @instruction("mapa{.space}.type d, a, rank:u32", **_ADDRESSES)
@@ -62,10 +62,10 @@ def getctarank(form: Form, a: Lanes) -> Lanes:
     cost="memory",
     needs=Feature.LAUNCH_CONTROL,
 )
-def try_cancel(site: Site, response: Operand, mbarrier: Operand) -> Op:
-    written, signalled = (site.address(each, site.form.space)[1] for each in (response, mbarrier))
-    op = BulkCopy(site.origin, meaning(to_host), [signalled, Constant(0, U32), written, Constant(0, U32)])
-    op.host = partial(launch_control.try_cancel, bool(site.form.multicast))
+def try_cancel(decoder: Decoder, response: Operand, mbarrier: Operand) -> Op:
+    written, signalled = (decoder.address(each, decoder.form.space)[1] for each in (response, mbarrier))
+    op = BulkCopy(decoder.origin, meaning(to_host), [signalled, Constant(0, U32), written, Constant(0, U32)])
+    op.host = partial(launch_control.try_cancel, bool(decoder.form.multicast))
     return op
 
 
@@ -79,10 +79,12 @@ _QUERIES: dict[str, Any] = {"type": "b128", "needs": Feature.LAUNCH_CONTROL}
     axis=" ".join(f"get_first_ctaid::{axis}" for axis in "xyz"),
     **_QUERIES,
 )
-def query_cancel(site: Site, d: Operand, response: Operand) -> Op:
-    form = site.form
-    target = site.targets(d, B32, 4) if form.v4 else site.target(d, PRED if form.is_canceled else B32)
-    return Compute(site.origin, meaning(_part_of_response, form), [site.source(response, form.type)], target)
+def query_cancel(decoder: Decoder, d: Operand, response: Operand) -> Op:
+    form = decoder.form
+    target = decoder.targets(d, B32, 4) if form.v4 else decoder.target(d, PRED if form.is_canceled else B32)
+    return Compute(
+        decoder.origin, meaning(_part_of_response, form), [decoder.source(response, form.type)], target
+    )
 
 
 def _part_of_response(form: Form, response: Any) -> Lanes | list[Lanes]:

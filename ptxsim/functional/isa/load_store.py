@@ -5,8 +5,8 @@ from typing import Any
 
 from ptxsim.config.features import Feature
 from ptxsim.functional.decoding.declaring import lowering
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.decoding.forms import Form, form_with
-from ptxsim.functional.decoding.site import Site
 from ptxsim.functional.isa.movement import SHARED, repacked, same
 from ptxsim.functional.memory.requests import load_op, store_op
 from ptxsim.functional.native.lanes import Lanes
@@ -63,21 +63,21 @@ def _moved_type(form: Form) -> Type:
     return type_.raw if type_.count > 1 else type_
 
 
-def data_source(site: Site, operand: Operand) -> Source:
+def data_source(decoder: Decoder, operand: Operand) -> Source:
     """The words that each lane writes."""
-    type_, as_words = _moved_type(site.form), meaning(repacked, B32, 4)
-    if site.form.vector or isinstance(operand, Vector):
-        return Derived(as_words, site.sources(operand, type_, vector_length(site.form)))
-    return Derived(as_words, site.source(operand, type_))
+    type_, as_words = _moved_type(decoder.form), meaning(repacked, B32, 4)
+    if decoder.form.vector or isinstance(operand, Vector):
+        return Derived(as_words, decoder.sources(operand, type_, vector_length(decoder.form)))
+    return Derived(as_words, decoder.source(operand, type_))
 
 
-def data_target(site: Site, operand: Operand) -> tuple[Target, Meaning]:
+def data_target(decoder: Decoder, operand: Operand) -> tuple[Target, Meaning]:
     """Where the words that each lane reads go, and how they are cut up for it."""
-    type_, length = _moved_type(site.form), vector_length(site.form)
+    type_, length = _moved_type(decoder.form), vector_length(decoder.form)
     if length == 1:
-        target = site.target(site.items(operand, 1)[0], type_, any_kind=isinstance(operand, Vector))
+        target = decoder.target(decoder.items(operand, 1)[0], type_, any_kind=isinstance(operand, Vector))
         return target, meaning(repacked, type_, None)
-    return site.targets(operand, type_, length), meaning(repacked, type_, length)
+    return decoder.targets(operand, type_, length), meaning(repacked, type_, length)
 
 
 def _ordering(form: Form) -> Ordering:
@@ -86,11 +86,11 @@ def _ordering(form: Form) -> Ordering:
     return Ordering(form.semantics, form.scope) if form.semantics else WEAK
 
 
-def _origin(site: Site, space: str) -> Origin:
+def _origin(decoder: Decoder, space: str) -> Origin:
     """Parameters and constants cost no trip to the load/store unit."""
     if space == "const":
-        return site.costing("constant")
-    return site.costing("move") if (site.form.space or "").startswith("param") else site.origin
+        return decoder.costing("constant")
+    return decoder.costing("move") if (decoder.form.space or "").startswith("param") else decoder.origin
 
 
 @lowering(
@@ -111,15 +111,15 @@ def _origin(site: Site, space: str) -> Origin:
 @lowering(f"ld.volatile{{.space}}{_LOAD}", space=f"{_COHERENT} local", **_CHOICES)
 @lowering("ld.mmio.relaxed.sys{.space}.type d, [a]", space="global", **_CHOICES)
 @lowering("ldu{.space}{.vector}.type d, [a]", space="global", **_SHORT_VECTORS)
-def ld(site: Site, d: Operand, a: Operand, *_policy: Operand) -> Op:
-    return _load(site, d, a, site.origin.instruction.used_bytes)
+def ld(decoder: Decoder, d: Operand, a: Operand, *_policy: Operand) -> Op:
+    return _load(decoder, d, a, decoder.origin.instruction.used_bytes)
 
 
-def _load(site: Site, d: Operand, a: Operand, used_bytes: int) -> Op:
-    form = site.form
-    place, ordering, size = site.address(a, form.space), _ordering(form), access_size(form)
+def _load(decoder: Decoder, d: Operand, a: Operand, used_bytes: int) -> Op:
+    form = decoder.form
+    place, ordering, size = decoder.address(a, form.space), _ordering(form), access_size(form)
     used = used_bytes & (1 << size) - 1
-    op = load_op(Load, _origin(site, place[0]), place, size, *data_target(site, d), ordering, used)
+    op = load_op(Load, _origin(decoder, place[0]), place, size, *data_target(decoder, d), ordering, used)
     op.route = _ROUTES.get(form.cop or form.priority, "readonly_load" if form.nc else "load")
     if ordering.leaves_sm:
         op.route = "strong_load"
@@ -153,17 +153,17 @@ def _load(site: Site, d: Operand, a: Operand, used_bytes: int) -> Op:
     cost="memory",
     needs=Feature.ASYNC_RELEASE,
 )
-def st(site: Site, a: Operand, b: Operand, *_policy: Operand) -> Op:
-    form = site.form
-    space, address = site.address(a, form.space)
+def st(decoder: Decoder, a: Operand, b: Operand, *_policy: Operand) -> Op:
+    form = decoder.form
+    space, address = decoder.address(a, form.space)
     if space in ("param", "const"):
         raise BadStatement(f"a kernel's .{space} memory is read-only")
     op = store_op(
         Store,
-        _origin(site, space),
+        _origin(decoder, space),
         (space, address),
         access_size(form),
-        data_source(site, b),
+        data_source(decoder, b),
         _ordering(form),
     )
     if (form.cop or form.priority) in ("cs", "L1::evict_first"):
@@ -195,22 +195,22 @@ def _check_wide(warp: Warp, address: Lanes) -> None:
 @lowering(f"st{{.weak}}{{.space}}{{.cop}}{_WIDE_HINTS}{_STORE}, policy?", cop="wb cg cs wt", **_WIDE)
 @lowering(f"st.semantics.scope{{.space}}{_WIDE_HINTS}{_STORE}, policy?", semantics="relaxed release", **_WIDE)
 @lowering(f"st.volatile{{.space}}{_STORE}", **_WIDE)
-def wide_access(site: Site, first: Operand, second: Operand, *_policy: Operand) -> list[Op]:
+def wide_access(decoder: Decoder, first: Operand, second: Operand, *_policy: Operand) -> list[Op]:
     """256 bits, as two halves."""
-    form, is_load = site.form, site.form.opcode == "ld"
+    form, is_load = decoder.form, decoder.form.opcode == "ld"
     data, address = (first, second) if is_load else (second, first)
-    check = Action(site.costing("none"), meaning(_check_wide), [site.address(address, form.space)[1]])
+    check = Action(decoder.costing("none"), meaning(_check_wide), [decoder.address(address, form.space)[1]])
     if not (isinstance(address, Address) and isinstance(base := address.items[0], Symbol)):
         raise BadStatement("an address in [brackets] is needed here")
-    items, count = site.items(data, vector_length(form)), vector_length(form) // 2
-    site.form, halves = form_with(form.opcode, **dict(form.modifiers) | {"vector": f"v{count}"}), []
+    items, count = decoder.items(data, vector_length(form)), vector_length(form) // 2
+    decoder.form, halves = form_with(form.opcode, **dict(form.modifiers) | {"vector": f"v{count}"}), []
     for half in range(2):
         own, at = (
             Vector(items[half * count :][:count]),
             Address([replace(base, offset=base.offset + 16 * half)]),
         )
-        used = site.origin.instruction.used_bytes >> 16 * half
-        halves.append(_load(site, own, at, used) if is_load else st(site, at, own))
+        used = decoder.origin.instruction.used_bytes >> 16 * half
+        halves.append(_load(decoder, own, at, used) if is_load else st(decoder, at, own))
     return [
         check,
         *sorted(halves, key=lambda op: bool(op.writes & op.reads)),
@@ -233,21 +233,21 @@ def wide_access(site: Site, first: Operand, second: Operand, *_policy: Operand) 
     cost="move",
     needs=Feature.L2_RESIDENCY,
 )
-def hint(site: Site, a: Operand, size: Operand = _LINE_BYTES) -> Op:
+def hint(decoder: Decoder, a: Operand, size: Operand = _LINE_BYTES) -> Op:
     """A GPU is free to ignore these, and this one does."""
     _check_is_line(size)
-    return Compute(site.origin, NOTHING, [site.address(a, site.form.space)[1]])
+    return Compute(decoder.origin, NOTHING, [decoder.address(a, decoder.form.space)[1]])
 
 
 @lowering("discard{.space}.L2 [a], size", space="global", cost="memory", needs=Feature.L2_RESIDENCY)
-def discard(site: Site, a: Operand, size: Operand) -> list[Op]:
+def discard(decoder: Decoder, a: Operand, size: Operand) -> list[Op]:
     """A weak write of an indeterminate value. All ones are a NaN in each float type, so a later use shows."""
     _check_is_line(size)
-    space, line = site.address(a, "global")
+    space, line = decoder.address(a, "global")
     ones = Sources([Constant(0xFFFFFFFF, B32)] * 4)
     places = [(space, Displaced(line, Constant(offset, U64))) for offset in range(0, _LINE_BYTES, 16)]
-    check = Action(site.costing("none"), meaning(_check_starts_line), [line])
-    return [check, *(store_op(Store, site.origin, place, 16, ones) for place in places)]
+    check = Action(decoder.costing("none"), meaning(_check_starts_line), [line])
+    return [check, *(store_op(Store, decoder.origin, place, 16, ones) for place in places)]
 
 
 def _check_starts_line(warp: Warp, address: Lanes) -> None:
@@ -273,6 +273,6 @@ def _check_is_line(size: Operand) -> None:
     needs=Feature.L2_RESIDENCY,
 )
 @lowering("createpolicy.cvt.L2.b64 d, property", needs=Feature.L2_RESIDENCY)
-def createpolicy(site: Site, d: Operand, *_settings: Operand) -> Op:
+def createpolicy(decoder: Decoder, d: Operand, *_settings: Operand) -> Op:
     """A policy is opaque, and L2 hints are ignored, so any value will do."""
-    return Compute(site.origin, meaning(same), [Constant(0, B64)], site.target(d, B64))
+    return Compute(decoder.origin, meaning(same), [Constant(0, B64)], decoder.target(d, B64))

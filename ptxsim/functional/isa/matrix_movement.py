@@ -11,8 +11,8 @@ from typing import Any
 
 from ptxsim.config.features import Feature
 from ptxsim.functional.decoding.declaring import lowering
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.decoding.forms import Form
-from ptxsim.functional.decoding.site import Site
 from ptxsim.functional.lanes import WARP_SIZE
 from ptxsim.functional.memory.requests import (
     Access,
@@ -41,9 +41,9 @@ _ROW_BYTES = 16
 _CHOICES: dict[str, Any] = {"count": "x1 x2 x4", "space": "shared shared::cta", "cost": "memory"}
 
 
-def aligned(site: Site, *ops: Op) -> list[Op]:
+def aligned(decoder: Decoder, *ops: Op) -> list[Op]:
     """The ops of an instruction that the whole warp runs together."""
-    return [Align(site.costing("none"), site.origin.instruction), *ops]
+    return [Align(decoder.costing("none"), decoder.origin.instruction), *ops]
 
 
 def _transposed(fragment: Lanes) -> Lanes:
@@ -92,15 +92,15 @@ def _load_matrices(access: Access, count: int, transposes: bool, warp: Warp, add
 
 
 @lowering("ldmatrix.sync.aligned.m8n8.count{.trans}{.space}.b16 d, [a]", needs=Feature.LDMATRIX, **_CHOICES)
-def ldmatrix(site: Site, d: Operand, a: Operand) -> list[Op]:
+def ldmatrix(decoder: Decoder, d: Operand, a: Operand) -> list[Op]:
     """Lane 8m + r gives the address of row r of matrix m."""
-    count, transposes = int(site.form.count[1:]), bool(site.form.trans)
-    space, given = site.address(a, site.form.space)
-    place, target = (space, Derived(meaning(_rows_only, count), given)), site.targets(d, B32, count)
-    load = load_op(Load, site.origin, place, _ROW_BYTES, target, meaning(_fragments, count, transposes))
-    access = Access.of(site.origin, space, _ROW_BYTES, 0, load.transfer)
+    count, transposes = int(decoder.form.count[1:]), bool(decoder.form.trans)
+    space, given = decoder.address(a, decoder.form.space)
+    place, target = (space, Derived(meaning(_rows_only, count), given)), decoder.targets(d, B32, count)
+    load = load_op(Load, decoder.origin, place, _ROW_BYTES, target, meaning(_fragments, count, transposes))
+    access = Access.of(decoder.origin, space, _ROW_BYTES, 0, load.transfer)
     load.meaning, load.addressing_lanes = meaning(_load_matrices, access, count, transposes), _ROWS * count
-    return aligned(site, load)
+    return aligned(decoder, load)
 
 
 def _spread_out(bits: int, words: Words) -> Words:
@@ -152,15 +152,20 @@ def _is_legal_in_bytes(form: Form) -> bool:
     needs=Feature.BYTE_MATRICES,
     **_CHOICES,
 )
-def ldmatrix_of_bytes(site: Site, d: Operand, a: Operand) -> list[Op]:
-    form, (space, given) = site.form, site.address(a, site.form.space)
+def ldmatrix_of_bytes(decoder: Decoder, d: Operand, a: Operand) -> list[Op]:
+    form, (space, given) = decoder.form, decoder.address(a, decoder.form.space)
     count, bits = int(form.count[1:]) << bool(form.trans), int(form.packed[1]) if form.packed else 8
-    place, target = (space, Derived(meaning(_rows_only, count), given)), site.targets(d, B32, count)
+    place, target = (space, Derived(meaning(_rows_only, count), given)), decoder.targets(d, B32, count)
     load = load_op(
-        Load, site.origin, place, _ROW_BYTES, target, meaning(_byte_fragments, count, bool(form.trans), bits)
+        Load,
+        decoder.origin,
+        place,
+        _ROW_BYTES,
+        target,
+        meaning(_byte_fragments, count, bool(form.trans), bits),
     )
     load.addressing_lanes = _ROWS * count
-    return aligned(site, load)
+    return aligned(decoder, load)
 
 
 def _byte_rows(fragments: list[Lanes]) -> Words:
@@ -179,25 +184,27 @@ def _gives_a_row(count: int, guard: Lanes | None = None) -> Lanes:
 
 
 @lowering("stmatrix.sync.aligned.m8n8.count{.trans}{.space}.b16 [a], r", needs=Feature.STMATRIX, **_CHOICES)
-def stmatrix(site: Site, a: Operand, r: Operand) -> list[Op]:
-    return _store_matrices(site, a, r, meaning(_rows, bool(site.form.trans)))
+def stmatrix(decoder: Decoder, a: Operand, r: Operand) -> list[Op]:
+    return _store_matrices(decoder, a, r, meaning(_rows, bool(decoder.form.trans)))
 
 
 @lowering(
     "stmatrix.sync.aligned.m16n8.count.trans{.space}.b8 [a], r", needs=Feature.BYTE_MATRICES, **_CHOICES
 )
-def stmatrix_of_bytes(site: Site, a: Operand, r: Operand) -> list[Op]:
-    return _store_matrices(site, a, r, meaning(_byte_rows))
+def stmatrix_of_bytes(decoder: Decoder, a: Operand, r: Operand) -> list[Op]:
+    return _store_matrices(decoder, a, r, meaning(_byte_rows))
 
 
-def _store_matrices(site: Site, a: Operand, r: Operand, to_rows: Meaning) -> list[Op]:
-    count, guards = int(site.form.count[1:]), [site.origin.guard] if site.origin.guard else []
-    origin = replace(site.origin, guard=Derived(meaning(_gives_a_row, count), *guards))
-    rows = Derived(to_rows, site.sources(r, B32, count))
-    return aligned(site, store_op(Store, origin, site.address(a, site.form.space), _ROW_BYTES, rows))
+def _store_matrices(decoder: Decoder, a: Operand, r: Operand, to_rows: Meaning) -> list[Op]:
+    count, guards = int(decoder.form.count[1:]), [decoder.origin.guard] if decoder.origin.guard else []
+    origin = replace(decoder.origin, guard=Derived(meaning(_gives_a_row, count), *guards))
+    rows = Derived(to_rows, decoder.sources(r, B32, count))
+    return aligned(decoder, store_op(Store, origin, decoder.address(a, decoder.form.space), _ROW_BYTES, rows))
 
 
 @lowering("movmatrix.sync.aligned.m8n8.trans.b16 d, a", cost="shuffle", needs=Feature.LDMATRIX)
-def movmatrix(site: Site, d: Operand, a: Operand) -> list[Op]:
-    transpose = Compute(site.origin, meaning(_transposed), [site.source(a, B32)], site.target(d, B32))
-    return aligned(site, transpose)
+def movmatrix(decoder: Decoder, d: Operand, a: Operand) -> list[Op]:
+    transpose = Compute(
+        decoder.origin, meaning(_transposed), [decoder.source(a, B32)], decoder.target(d, B32)
+    )
+    return aligned(decoder, transpose)

@@ -8,8 +8,8 @@ import numpy as np
 
 from ptxsim.config.features import Feature
 from ptxsim.functional.decoding.declaring import Function, lowering
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.decoding.forms import Form
-from ptxsim.functional.decoding.site import Site
 from ptxsim.functional.isa.matrix_movement import aligned
 from ptxsim.functional.native.lanes import LANE, Lanes, constant
 from ptxsim.functional.native.statements import call, subroutine
@@ -111,8 +111,8 @@ def _mma_fragments(form: Form) -> tuple[Fragment, ...]:
     )
 
 
-def wmma_fragment(site: Site, matrix: str, type_: Type, order: str | None) -> Fragment:
-    shape, architecture = Shape.named(site.form.shape), site.program.machine.architecture
+def wmma_fragment(decoder: Decoder, matrix: str, type_: Type, order: str | None) -> Fragment:
+    shape, architecture = Shape.named(decoder.form.shape), decoder.program.machine.architecture
     return fragment_of(layouts.of_wmma, matrix, type_, order, shape, architecture)
 
 
@@ -153,7 +153,7 @@ _DENSE_DEPTHS = meaning(_dense_depths)
 
 
 def _multiply(
-    site: Site,
+    decoder: Decoder,
     fragments: tuple[Fragment, ...],
     operands: Sequence[Operand],
     find_depths: Meaning = _DENSE_DEPTHS,
@@ -161,14 +161,14 @@ def _multiply(
 ) -> list[Op]:
     result, *given = fragments
     (rows, stored), (columns, depth) = given[0].shape, given[1].shape
-    product = product_of(site.form, site.program.machine, rows, stored, depth)
-    a, b, c = (site.sources(x, f.register_type, f.count) for x, f in zip(operands[1:], given, strict=True))
-    target = site.targets(operands[0], result.register_type, result.count)
+    product = product_of(decoder.form, decoder.program.machine, rows, stored, depth)
+    a, b, c = (decoder.sources(x, f.register_type, f.count) for x, f in zip(operands[1:], given, strict=True))
+    target = decoder.targets(operands[0], result.register_type, result.count)
 
     factor = given[0].type
     passes = rows * stored * columns * factor.bits * (_F64_PENALTY if factor is F64 else 1) // _WORK_OF_A_PASS
-    earlier_passes = [Compute(site.origin, NOTHING, [a, b]) for _ in range(passes - 1)]
-    origin = site.origin if passes else site.costing("tensor_half")
+    earlier_passes = [Compute(decoder.origin, NOTHING, [a, b]) for _ in range(passes - 1)]
+    origin = decoder.origin if passes else decoder.costing("tensor_half")
     last = Compute(origin, meaning(_product, product, fragments, find_depths), [a, b, c, *metadata], target)
     last.crosses_lanes = True
     return [*earlier_passes, last]
@@ -181,8 +181,8 @@ def _multiply(
     kind="kind::f8f6f4",
     legal=_keeps_its_sum_type,
 )
-def mma(site: Site, *operands: Operand) -> list[Op]:
-    return aligned(site, *_multiply(site, _mma_fragments(site.form), operands))
+def mma(decoder: Decoder, *operands: Operand) -> list[Op]:
+    return aligned(decoder, *_multiply(decoder, _mma_fragments(decoder.form), operands))
 
 
 @_in_every_row(
@@ -191,9 +191,9 @@ def mma(site: Site, *operands: Operand) -> list[Op]:
     legal=lambda form: form.dtype is F32 or form.ctype is F16,
     **_ANY_ORDER,
 )
-def mma_of_quad_pairs(site: Site, *operands: Operand) -> list[Op]:
-    fragments = _fragments(site.form, partial(fragment_of, layouts.of_m8n8k4))
-    return aligned(site, *_multiply(site, fragments, operands, meaning(_quad_pair_depths)))
+def mma_of_quad_pairs(decoder: Decoder, *operands: Operand) -> list[Op]:
+    fragments = _fragments(decoder.form, partial(fragment_of, layouts.of_m8n8k4))
+    return aligned(decoder, *_multiply(decoder, fragments, operands, meaning(_quad_pair_depths)))
 
 
 @_in_every_row(
@@ -203,16 +203,16 @@ def mma_of_quad_pairs(site: Site, *operands: Operand) -> list[Op]:
     legal=_keeps_its_sum_type,
 )
 def mma_sparse(
-    site: Site, d: Operand, a: Operand, b: Operand, c: Operand, e: Operand, f: Operand
+    decoder: Decoder, d: Operand, a: Operand, b: Operand, c: Operand, e: Operand, f: Operand
 ) -> list[Op]:
-    fragments, metadata = _mma_fragments(site.form), site.source(e, B32)
+    fragments, metadata = _mma_fragments(decoder.form), decoder.source(e, B32)
     left = fragments[1]
-    sparsity = Sparsity(left.type, left.shape[1], f, is_ordered=site.form.sparsity != "sp")
-    sources = [site.sources(a, B32, left.count), metadata]
-    check = Action(site.costing("none"), meaning(_check_metadata, sparsity, left), sources)
+    sparsity = Sparsity(left.type, left.shape[1], f, is_ordered=decoder.form.sparsity != "sp")
+    sources = [decoder.sources(a, B32, left.count), metadata]
+    check = Action(decoder.costing("none"), meaning(_check_metadata, sparsity, left), sources)
     check.crosses_lanes = True
-    product = _multiply(site, fragments, (d, a, b, c), meaning(_sparse_depths, sparsity), metadata)
-    return aligned(site, check, *product)
+    product = _multiply(decoder, fragments, (d, a, b, c), meaning(_sparse_depths, sparsity), metadata)
+    return aligned(decoder, check, *product)
 
 
 @_in_every_row(
@@ -224,5 +224,7 @@ def mma_sparse(
     legal=_is_legal_wmma,
     **_ANY_ORDER,
 )
-def wmma_mma(site: Site, *operands: Operand) -> list[Op]:
-    return aligned(site, *_multiply(site, _fragments(site.form, partial(wmma_fragment, site)), operands))
+def wmma_mma(decoder: Decoder, *operands: Operand) -> list[Op]:
+    return aligned(
+        decoder, *_multiply(decoder, _fragments(decoder.form, partial(wmma_fragment, decoder)), operands)
+    )

@@ -8,8 +8,8 @@ import numpy as np
 from ptxsim.common.arrays import Array
 from ptxsim.config.features import Feature
 from ptxsim.functional.decoding.declaring import lowering
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.decoding.forms import Form
-from ptxsim.functional.decoding.site import Site
 from ptxsim.functional.executor import Executor
 from ptxsim.functional.isa.matrix_movement import aligned
 from ptxsim.functional.lanes import ALL_LANES
@@ -82,16 +82,19 @@ def _fragments(form: Form) -> list[Fragment]:
     legal=lambda form: (form.kind, form.scales, form.stype) in _SCALES,
     **_OPTIONS,
 )
-def mma(site: Site, d: Operand, *operands: Operand) -> list[Op]:
-    fragments = _fragments(site.form)
+def mma(decoder: Decoder, d: Operand, *operands: Operand) -> list[Op]:
+    fragments = _fragments(decoder.form)
     sources = [
-        site.sources(each, B32, fragment.count) for each, fragment in zip(operands, fragments, strict=False)
+        decoder.sources(each, B32, fragment.count)
+        for each, fragment in zip(operands, fragments, strict=False)
     ]
     for scales, selectors in zip(operands[3::2], operands[4::2], strict=True):
-        sources += [site.sources(scales, B32, 1), site.sources(selectors, TYPES["u16"], 2)]
-    op = NarrowMultiply(site.origin, meaning(_hand_over), sources, site.targets(d, B32, fragments[2].count))
-    op.host = partial(_multiply, site.form, fragments)
-    return aligned(site, op)
+        sources += [decoder.sources(scales, B32, 1), decoder.sources(selectors, TYPES["u16"], 2)]
+    op = NarrowMultiply(
+        decoder.origin, meaning(_hand_over), sources, decoder.targets(d, B32, fragments[2].count)
+    )
+    op.host = partial(_multiply, decoder.form, fragments)
+    return aligned(decoder, op)
 
 
 def _multiply(

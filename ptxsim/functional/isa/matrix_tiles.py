@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ptxsim.functional.decoding.declaring import Function, lowering
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.decoding.forms import Form
-from ptxsim.functional.decoding.site import Site
 from ptxsim.functional.isa.matrix_movement import aligned
 from ptxsim.functional.isa.matrix_multiply import WMMA_F16, WMMA_OTHERS, wmma_fragment
 from ptxsim.functional.isa.movement import repacked, same
@@ -50,9 +50,9 @@ class _Piece(NamedTuple):
 
 
 class _Tile:
-    def __init__(self, site: Site, pointer: Operand, stride: Operand | None) -> None:
-        form = site.form
-        self.fragment = wmma_fragment(site, form.matrix, form.type, form.layout)
+    def __init__(self, decoder: Decoder, pointer: Operand, stride: Operand | None) -> None:
+        form = decoder.form
+        self.fragment = wmma_fragment(decoder, form.matrix, form.type, form.layout)
         in_memory = self.fragment.layout
         if (form.layout == "col") != (form.matrix == "b"):
             in_memory = in_memory.transposed
@@ -60,10 +60,10 @@ class _Tile:
         self.piece_size = run * form.type.bits // 8
 
         # Copies, because an early piece may be loaded into a register that a later one needs.
-        self.space, start = site.address(pointer, form.space)
-        given = [start, site.source(in_memory.shape[1] if stride is None else stride, U32)]
-        copies = [site.temporary(U64), site.temporary(U64)]
-        self.setup = Compute(site.costing("int"), meaning(same), [Sources(given)], Targets(copies))
+        self.space, start = decoder.address(pointer, form.space)
+        given = [start, decoder.source(in_memory.shape[1] if stride is None else stride, U32)]
+        copies = [decoder.temporary(U64), decoder.temporary(U64)]
+        self.setup = Compute(decoder.costing("int"), meaning(same), [Sources(given)], Targets(copies))
 
         pieces: dict[tuple[int, int], _Piece] = {}
         for place, cells in enumerate(zip(*(indices.T[::run] for indices in in_memory), strict=True)):
@@ -107,31 +107,31 @@ def _half_of(word: Lanes, shift: Lanes) -> Words:
 
 @_for_every_tile("wmma.load.matrix.sync{.aligned}.layout.shape{.space}.type r, [p], stride?", "a b")
 @_for_every_tile("wmma.load.matrix.sync{.aligned}.layout.shape{.space}.type r, [p], stride?", "c")
-def wmma_load(site: Site, r: Operand, p: Operand, stride: Operand | None = None) -> list[Op]:
-    tile = _Tile(site, p, stride)
+def wmma_load(decoder: Decoder, r: Operand, p: Operand, stride: Operand | None = None) -> list[Op]:
+    tile = _Tile(decoder, p, stride)
     type_, size = tile.fragment.register_type, tile.piece_size
-    registers = site.targets(r, type_, tile.fragment.count)
+    registers = decoder.targets(r, type_, tile.fragment.count)
     parts, part_type, packing = registers.items, type_, []
     if size < type_.size:
         part_type, in_register = TYPES[f"b{8 * size}"], type_.size // size
-        parts = small = [site.temporary(part_type) for _ in range(tile.fragment.count * in_register)]
+        parts = small = [decoder.temporary(part_type) for _ in range(tile.fragment.count * in_register)]
         packed = meaning(repacked, type_, tile.fragment.count)
-        packing = [Compute(site.costing("int"), packed, [Sources(small)], registers)]
+        packing = [Compute(decoder.costing("int"), packed, [Sources(small)], registers)]
 
     def load(piece: _Piece) -> Op:
         count = size // part_type.size
         target = Targets([parts[place * count + i] for place in piece.places for i in range(count)])
         unpack = meaning(_copied, part_type, count, len(piece.places))
-        return load_op(Load, site.origin, (tile.space, piece.address), size, target, unpack)
+        return load_op(Load, decoder.origin, (tile.space, piece.address), size, target, unpack)
 
-    return aligned(site, tile.setup, *map(load, tile.pieces), *packing)
+    return aligned(decoder, tile.setup, *map(load, tile.pieces), *packing)
 
 
 @_for_every_tile("wmma.store.matrix.sync{.aligned}.layout.shape{.space}.type [p], r, stride?", "d")
-def wmma_store(site: Site, p: Operand, r: Operand, stride: Operand | None = None) -> list[Op]:
-    tile = _Tile(site, p, stride)
+def wmma_store(decoder: Decoder, p: Operand, r: Operand, stride: Operand | None = None) -> list[Op]:
+    tile = _Tile(decoder, p, stride)
     type_, size = tile.fragment.register_type, tile.piece_size
-    registers = site.sources(r, type_, tile.fragment.count).items
+    registers = decoder.sources(r, type_, tile.fragment.count).items
 
     def store(piece: _Piece) -> Op:
         first, byte = divmod(piece.places[0] * size, type_.size)
@@ -139,6 +139,6 @@ def wmma_store(site: Site, p: Operand, r: Operand, stride: Operand | None = None
             words = Derived(meaning(_half_of), registers[first], Constant(8 * byte, U32))
         else:
             words = Derived(meaning(repacked, B32, 4), Sources(registers[first : first + size // type_.size]))
-        return store_op(Store, site.origin, (tile.space, piece.address), size, words)
+        return store_op(Store, decoder.origin, (tile.space, piece.address), size, words)
 
-    return aligned(site, tile.setup, *map(store, tile.pieces))
+    return aligned(decoder, tile.setup, *map(store, tile.pieces))

@@ -6,7 +6,7 @@ from typing import Any
 
 from ptxsim.config.features import Feature
 from ptxsim.functional.decoding.declaring import Function, lowering
-from ptxsim.functional.decoding.site import Site
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.isa.matrix_movement import aligned
 from ptxsim.functional.lanes import ALL_LANES
 from ptxsim.functional.native.lanes import Lanes
@@ -86,12 +86,12 @@ def _one_of(operand: Operand, what: str, *choices: int) -> int:
 
 @_in_every_row(is_sparse=False)
 @_in_every_row(is_sparse=True)
-def mma_async(site: Site, d: Operand, a: Operand, b: Operand, *rest: Operand) -> list[Op]:
-    form, shape, is_in_registers = site.form, Shape.named(site.form.shape), isinstance(a, Vector)
+def mma_async(decoder: Decoder, d: Operand, a: Operand, b: Operand, *rest: Operand) -> list[Op]:
+    form, shape, is_in_registers = decoder.form, Shape.named(decoder.form.shape), isinstance(a, Vector)
     stored = shape._replace(k=_ROW_BITS // form.atype.bits)
     sparsity, metadata = None, []
     if form.sp:
-        metadata, rest = [site.source(rest[0], B32)], rest[1:]
+        metadata, rest = [decoder.source(rest[0], B32)], rest[1:]
         sparsity, rest = Sparsity(form.atype, stored.k, rest[0], is_ordered=False), rest[1:]
     scale_d = rest[0]
     if isinstance(scale_d, int):
@@ -109,45 +109,49 @@ def mma_async(site: Site, d: Operand, a: Operand, b: Operand, *rest: Operand) ->
     )
     right, sums = Tile("B", form.btype, shape.n, shape.k, trans_b), _fragment("d", shape, form.dtype)
     is_negated = signs.count(-1) == 1
-    product = product_of(form, site.program.machine, ROWS, stored.k, shape.k, is_negated=is_negated)
+    product = product_of(form, decoder.program.machine, ROWS, stored.k, shape.k, is_negated=is_negated)
     variant = Variant(left, right, sums, product, sparsity)
 
-    accumulators = site.sources(d, B32, sums.count).registers
-    if not all(isinstance(item, Register) for item in site.targets(d, B32, sums.count).items):
+    accumulators = decoder.sources(d, B32, sums.count).registers
+    if not all(isinstance(item, Register) for item in decoder.targets(d, B32, sums.count).items):
         raise BadStatement("the accumulators must be registers")
-    fragment = site.sources(a, B32, left.count).items if isinstance(left, Fragment) else []
-    descriptors = [site.source(operand, B64) for operand in ([b] if is_in_registers else [a, b])]
-    adds = site.source(scale_d, PRED)
-    op = Multiply(site.origin, meaning(_hand_over), sums, accumulators, descriptors, adds, fragment, metadata)
-    return aligned(site, served_by(partial(unit.multiply, variant), op))
+    fragment = decoder.sources(a, B32, left.count).items if isinstance(left, Fragment) else []
+    descriptors = [decoder.source(operand, B64) for operand in ([b] if is_in_registers else [a, b])]
+    adds = decoder.source(scale_d, PRED)
+    op = Multiply(
+        decoder.origin, meaning(_hand_over), sums, accumulators, descriptors, adds, fragment, metadata
+    )
+    return aligned(decoder, served_by(partial(unit.multiply, variant), op))
 
 
 @lowering("wgmma.fence.sync.aligned", **_OPTIONS)
-def fence(site: Site) -> list[Op]:
-    return aligned(site, FenceRegisters(site.origin, meaning(notice)))
+def fence(decoder: Decoder) -> list[Op]:
+    return aligned(decoder, FenceRegisters(decoder.origin, meaning(notice)))
 
 
 @lowering("wgmma.commit_group.sync.aligned", **_OPTIONS)
-def commit_group(site: Site) -> list[Op]:
-    return aligned(site, served_by(unit.commit, CommitGroup(site.origin, meaning(_notice_and_hand_over))))
+def commit_group(decoder: Decoder) -> list[Op]:
+    return aligned(
+        decoder, served_by(unit.commit, CommitGroup(decoder.origin, meaning(_notice_and_hand_over)))
+    )
 
 
 @lowering("wgmma.wait_group.sync.aligned spared", **_OPTIONS)
-def wait_group(site: Site, spared: Operand) -> list[Op]:
+def wait_group(decoder: Decoder, spared: Operand) -> list[Op]:
     if not 0 <= integer(spared) < OLDEST:
         raise BadStatement(f"wgmma.wait_group can leave from 0 to {OLDEST - 1} groups pending")
-    op = WaitGroup(site.origin, meaning(_notice_and_hand_over), site.temporary(PRED), integer(spared))
-    return aligned(site, served_by(unit.wait, op))
+    op = WaitGroup(decoder.origin, meaning(_notice_and_hand_over), decoder.temporary(PRED), integer(spared))
+    return aligned(decoder, served_by(unit.wait, op))
 
 
 @lowering(
     "setmaxnreg.action.sync.aligned.u32 count", action="inc dec", cost="barrier", needs=Feature.SETMAXNREG
 )
-def setmaxnreg(site: Site, count: Operand) -> list[Op]:
+def setmaxnreg(decoder: Decoder, count: Operand) -> list[Op]:
     if integer(count) not in range(24, 257, 8):
         raise BadStatement("setmaxnreg needs a multiple of 8, from 24 to 256")
-    if not registers_at_entry(site.program):
-        return aligned(site, Compute(site.origin, NOTHING))
-    op = SetRegisters(site.origin, site.origin.instruction, meaning(to_host))
+    if not registers_at_entry(decoder.program):
+        return aligned(decoder, Compute(decoder.origin, NOTHING))
+    op = SetRegisters(decoder.origin, decoder.origin.instruction, meaning(to_host))
     op.count = integer(count)
     return [served_by(set_registers, op)]

@@ -5,8 +5,8 @@ from typing import Any
 from ptxsim.config.features import Feature
 from ptxsim.events.records import DEFERRED, WRITES
 from ptxsim.functional.decoding.declaring import instruction, lowering
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.decoding.forms import Form
-from ptxsim.functional.decoding.site import Site
 from ptxsim.functional.isa.movement import SHARED
 from ptxsim.functional.memory import transfers
 from ptxsim.functional.memory.mbarriers import advance, modify, read_state, state_in
@@ -47,7 +47,7 @@ def _ordering(form: Form, default: str) -> Ordering:
 
 
 def _update(
-    site: Site,
+    decoder: Decoder,
     a: Operand,
     change: Meaning,
     count: Source,
@@ -56,12 +56,12 @@ def _update(
     follows_copies: bool = False,
 ) -> Op:
     """`change` makes what is added to the mbarrier's word from `count`."""
-    space, address = site.address(a, site.form.space)
+    space, address = decoder.address(a, decoder.form.space)
     transfer = meaning(transfers.update, MBARRIER_BYTES, meaning(advance), 1)
-    access = Access.of(site.origin, space, MBARRIER_BYTES, WRITES | DEFERRED * follows_copies, transfer)
+    access = Access.of(decoder.origin, space, MBARRIER_BYTES, WRITES | DEFERRED * follows_copies, transfer)
     data = [Derived(change, count), count]
     op = PhaseUpdate(
-        site.origin, meaning(modify, access), space, address, MBARRIER_BYTES, ordering, data, target
+        decoder.origin, meaning(modify, access), space, address, MBARRIER_BYTES, ordering, data, target
     )
     op.transfer, op.unpack, op.follows_copies = transfer, meaning(state_in), follows_copies
     return op
@@ -69,11 +69,13 @@ def _update(
 
 @lowering("mbarrier.init{.space}.b64 [a], count", needs=Feature.MBARRIER, **_OPTIONS)
 @lowering("mbarrier.inval{.space}.b64 [a]", needs=Feature.MBARRIER, **_OPTIONS)
-def init(site: Site, a: Operand, count: Operand = 0) -> Op:
-    (space, address), arrivals = site.address(a, site.form.space), site.source(count, U32)
-    access = Access.of(site.origin, space, MBARRIER_BYTES, WRITES, meaning(transfers.scatter, MBARRIER_BYTES))
+def init(decoder: Decoder, a: Operand, count: Operand = 0) -> Op:
+    (space, address), arrivals = decoder.address(a, decoder.form.space), decoder.source(count, U32)
+    access = Access.of(
+        decoder.origin, space, MBARRIER_BYTES, WRITES, meaning(transfers.scatter, MBARRIER_BYTES)
+    )
     data = [Derived(meaning(_first_state), arrivals), arrivals]
-    op = PhaseInit(site.origin, meaning(modify, access), space, address, MBARRIER_BYTES, WEAK, data)
+    op = PhaseInit(decoder.origin, meaning(modify, access), space, address, MBARRIER_BYTES, WEAK, data)
     op.transfer = access.transfer
     return op
 
@@ -96,13 +98,13 @@ def _first_state(count: Lanes) -> Lanes:
     **_ARRIVALS,
     **_ANYWHERE,
 )
-def arrive(site: Site, state: Operand, a: Operand, count: Operand = 1) -> Op:
-    form = site.form
+def arrive(decoder: Decoder, state: Operand, a: Operand, count: Operand = 1) -> Op:
+    form = decoder.form
     if form.space == "shared::cluster" and state != Symbol("_"):
         raise BadStatement("an arrival in .shared::cluster gives no state, so its destination must be _")
     change = meaning(_arrival, form.kind == "arrive_drop", bool(form.expect_tx))
     ordering = _ordering(form, "release")
-    return _update(site, a, change, site.source(count, U32), ordering, site.target(state, B64))
+    return _update(decoder, a, change, decoder.source(count, U32), ordering, decoder.target(state, B64))
 
 
 def _arrival(drops: bool, counts_bytes: bool, count: Lanes) -> Lanes:
@@ -118,9 +120,9 @@ def _arrival(drops: bool, counts_bytes: bool, count: Lanes) -> Lanes:
     needs=Feature.TRANSACTION_BARRIER,
     **_ANYWHERE,
 )
-def count_bytes(site: Site, a: Operand, count: Operand) -> Op:
-    change = meaning(_byte_count, site.form.kind == "expect_tx")
-    return _update(site, a, change, site.source(count, U32), _ordering(site.form, "relaxed"))
+def count_bytes(decoder: Decoder, a: Operand, count: Operand) -> Op:
+    change = meaning(_byte_count, decoder.form.kind == "expect_tx")
+    return _update(decoder, a, change, decoder.source(count, U32), _ordering(decoder.form, "relaxed"))
 
 
 def _byte_count(is_expected: bool, count: Lanes) -> Lanes:
@@ -129,10 +131,14 @@ def _byte_count(is_expected: bool, count: Lanes) -> Lanes:
 
 
 @lowering("cp.async.mbarrier.arrive{.noinc}{.space}.b64 [a]", needs=Feature.MBARRIER, **_OPTIONS)
-def arrive_after_copies(site: Site, a: Operand) -> list[Op]:
+def arrive_after_copies(decoder: Decoder, a: Operand) -> list[Op]:
     one, relaxed = Constant(1, U32), Ordering("relaxed", "cta")
-    arrival = _update(site, a, meaning(_arrival, False, False), one, relaxed, follows_copies=True)
-    return [arrival] if site.form.noinc else [_update(site, a, meaning(_more_pending), one, relaxed), arrival]
+    arrival = _update(decoder, a, meaning(_arrival, False, False), one, relaxed, follows_copies=True)
+    return (
+        [arrival]
+        if decoder.form.noinc
+        else [_update(decoder, a, meaning(_more_pending), one, relaxed), arrival]
+    )
 
 
 def _more_pending(count: Lanes) -> Lanes:
@@ -146,17 +152,19 @@ def _more_pending(count: Lanes) -> Lanes:
     needs=_needs,
     **_OPTIONS,
 )
-def has_completed(site: Site, p: Operand, a: Operand, phase: Operand, *_time_limit: Operand) -> list[Op]:
-    form, state = site.form, site.temporary(U64)
-    given, shift = (site.source(phase, U32), 0) if form.parity else (site.source(phase, B64), PHASE_BIT)
-    parity, (space, address) = Derived(meaning(_bit, shift), given), site.address(a, form.space)
-    access = Access.of(site.origin, space, MBARRIER_BYTES, 0, meaning(transfers.gather, MBARRIER_BYTES))
+def has_completed(
+    decoder: Decoder, p: Operand, a: Operand, phase: Operand, *_time_limit: Operand
+) -> list[Op]:
+    form, state = decoder.form, decoder.temporary(U64)
+    given, shift = (decoder.source(phase, U32), 0) if form.parity else (decoder.source(phase, B64), PHASE_BIT)
+    parity, (space, address) = Derived(meaning(_bit, shift), given), decoder.address(a, form.space)
+    access = Access.of(decoder.origin, space, MBARRIER_BYTES, 0, meaning(transfers.gather, MBARRIER_BYTES))
     ordering, read = _ordering(form, "acquire"), meaning(read_state, access)
-    test = PhaseTest(site.origin, read, space, address, MBARRIER_BYTES, ordering, [parity], state)
+    test = PhaseTest(decoder.origin, read, space, address, MBARRIER_BYTES, ordering, [parity], state)
     test.transfer, test.unpack, test.may_suspend = access.transfer, meaning(state_in), form.kind == "try_wait"
     return [
         test,
-        Compute(site.costing("int"), meaning(_is_later_phase), [state, parity], site.target(p, PRED)),
+        Compute(decoder.costing("int"), meaning(_is_later_phase), [state, parity], decoder.target(p, PRED)),
     ]
 
 

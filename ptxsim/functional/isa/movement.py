@@ -3,7 +3,7 @@
 from typing import Any
 
 from ptxsim.functional.decoding.declaring import lowering
-from ptxsim.functional.decoding.site import Site
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.decoding.special import PARAMETERS_START, SHARED_START, reaches_cluster
 from ptxsim.functional.isa.integer import INTEGERS
 from ptxsim.functional.memory.buffers import LOCAL_REGION, REGION_BITS, SHARED_REGION, region_base
@@ -33,19 +33,22 @@ def repacked(type_: Type, count: int | None, value: Any) -> Any:
 
 
 @lowering("mov.type d, a", type=f"{_SCALARS} b128", cost="move")
-def mov(site: Site, d: Operand, a: Operand) -> Op:
-    type_ = site.form.type
-    targets, sources = site.items(d), site.items(a)
+def mov(decoder: Decoder, d: Operand, a: Operand) -> Op:
+    type_ = decoder.form.type
+    targets, sources = decoder.items(d), decoder.items(a)
     if len(targets) == len(sources) == 1:
         return Compute(
-            site.origin, meaning(same), [site.source(sources[0], type_)], site.target(targets[0], type_)
+            decoder.origin,
+            meaning(same),
+            [decoder.source(sources[0], type_)],
+            decoder.target(targets[0], type_),
         )
     if len(sources) > 1:
-        parts = site.sources(a, _part_of(type_, len(sources)), len(sources))
-        return Compute(site.origin, meaning(repacked, type_, None), [parts], site.target(d, type_))
+        parts = decoder.sources(a, _part_of(type_, len(sources)), len(sources))
+        return Compute(decoder.origin, meaning(repacked, type_, None), [parts], decoder.target(d, type_))
     part = _part_of(type_, len(targets))
     cut = meaning(repacked, part, len(targets))
-    return Compute(site.origin, cut, [site.source(a, type_)], site.targets(d, part, len(targets)))
+    return Compute(decoder.origin, cut, [decoder.source(a, type_)], decoder.targets(d, part, len(targets)))
 
 
 def _part_of(type_: Type, count: int) -> Type:
@@ -61,19 +64,21 @@ def _part_of(type_: Type, count: int) -> Type:
     cost="move",
     legal=lambda form: 16 <= form.type.bits <= 128 // int(form.vector[1:]),
 )
-def mov_vector(site: Site, d: Operand, a: Operand) -> Op:
-    type_, count = site.form.type, int(site.form.vector[1:])
-    return Compute(site.origin, meaning(same), [site.sources(a, type_, count)], site.targets(d, type_, count))
+def mov_vector(decoder: Decoder, d: Operand, a: Operand) -> Op:
+    type_, count = decoder.form.type, int(decoder.form.vector[1:])
+    return Compute(
+        decoder.origin, meaning(same), [decoder.sources(a, type_, count)], decoder.targets(d, type_, count)
+    )
 
 
-def _window_start(site: Site) -> Source:
+def _window_start(decoder: Decoder) -> Source:
     """The generic address of the first byte of the instruction's space."""
-    space = site.form.space.partition("::")[0]
+    space = decoder.form.space.partition("::")[0]
     if space == "param":
-        return site.special(PARAMETERS_START, U64)
+        return decoder.special(PARAMETERS_START, U64)
     starts = {
         "global": 0,
-        "const": site.program.constants.base,
+        "const": decoder.program.constants.base,
         "shared": region_base(SHARED_REGION),
         "local": region_base(LOCAL_REGION),
     }
@@ -81,18 +86,20 @@ def _window_start(site: Site) -> Source:
 
 
 @lowering("cvta{.to}.space.u64 d, a", space=_SPACES, cost="move")
-def cvta(site: Site, d: Operand, a: Operand) -> Op:
-    address, target = site.source(a, U64), site.target(d, U64)
-    variable = site.names.find(a.name) if isinstance(a, Symbol) else None
+def cvta(decoder: Decoder, d: Operand, a: Operand) -> Op:
+    address, target = decoder.source(a, U64), decoder.target(d, U64)
+    variable = decoder.names.find(a.name) if isinstance(a, Symbol) else None
     if isinstance(variable, Variable) and variable.space != "reg":
-        space = site.variable_address(variable)[0]
-        if space != site.form.space.partition("::")[0] or (site.form.to and space != "global"):
+        space = decoder.variable_address(variable)[0]
+        if space != decoder.form.space.partition("::")[0] or (decoder.form.to and space != "global"):
             raise BadStatement(
                 f"{variable.name} gives an address in .{space} memory, which this cannot convert"
             )
-    if site.form.space == "global":
-        return Compute(site.origin, meaning(same), [address], target)
-    return Compute(site.origin, meaning(_rebased, bool(site.form.to)), [address, _window_start(site)], target)
+    if decoder.form.space == "global":
+        return Compute(decoder.origin, meaning(same), [address], target)
+    return Compute(
+        decoder.origin, meaning(_rebased, bool(decoder.form.to)), [address, _window_start(decoder)], target
+    )
 
 
 def _rebased(is_from_generic: bool, address: Lanes, start: Lanes) -> Lanes:
@@ -100,14 +107,14 @@ def _rebased(is_from_generic: bool, address: Lanes, start: Lanes) -> Lanes:
 
 
 @lowering("isspacep.space p, a", space=_SPACES)
-def isspacep(site: Site, p: Operand, a: Operand) -> Op:
-    space = site.form.space
-    test, others = _is_in_window, [_window_start(site)]
+def isspacep(decoder: Decoder, p: Operand, a: Operand) -> Op:
+    space = decoder.form.space
+    test, others = _is_in_window, [_window_start(decoder)]
     if space == "global":
-        test, others = _is_global, [Constant(site.program.constants.base, U64)]
-    elif space in ("shared", "shared::cta") and reaches_cluster(site.program.module):
-        others.append(site.special(SHARED_START, U64))
-    return Compute(site.origin, meaning(test), [site.source(a, U64), *others], site.target(p, PRED))
+        test, others = _is_global, [Constant(decoder.program.constants.base, U64)]
+    elif space in ("shared", "shared::cta") and reaches_cluster(decoder.program.module):
+        others.append(decoder.special(SHARED_START, U64))
+    return Compute(decoder.origin, meaning(test), [decoder.source(a, U64), *others], decoder.target(p, PRED))
 
 
 def _is_in_window(address: Lanes, start: Lanes, *own: Lanes) -> Lanes:

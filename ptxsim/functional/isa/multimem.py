@@ -6,8 +6,8 @@ from typing import Any
 
 from ptxsim.config.features import Feature
 from ptxsim.functional.decoding.declaring import Function, lowering
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.decoding.forms import Form
-from ptxsim.functional.decoding.site import Site
 from ptxsim.functional.isa.atomic import atomic
 from ptxsim.functional.isa.load_store import SCOPES, access_size, ld, st
 from ptxsim.ir.ops import Op
@@ -51,19 +51,19 @@ def _in_every_row(syntax: str, semantics: str, rows: list[tuple[str, str]]) -> C
     "relaxed acquire",
     [*_INTEGERS, _ADDITIONS, ("min max", _HALVES)],
 )
-def load(site: Site, d: Operand, a: Operand) -> Op:
-    return ld(site, d, a)
+def load(decoder: Decoder, d: Operand, a: Operand) -> Op:
+    return ld(decoder, d, a)
 
 
 @_in_every_row(
     "multimem.st{.weak}%.type [a], b", "relaxed release", [("", f"b32 b64 u32 s32 u64 s64 {_HALVES} f32 f64")]
 )
-def store(site: Site, a: Operand, b: Operand) -> Op:
-    return st(site, a, b)
+def store(decoder: Decoder, a: Operand, b: Operand) -> Op:
+    return st(decoder, a, b)
 
 
 @_in_every_row("multimem.red%.op.type [a], b", "relaxed release", [*_INTEGERS, _ADDITIONS])
-def reduce(site: Site, a: Operand, b: Operand) -> Op:
-    op = atomic(site, a, b)
-    op.ordering = replace(op.ordering, scope=site.form.scope or "sys")
+def reduce(decoder: Decoder, a: Operand, b: Operand) -> Op:
+    op = atomic(decoder, a, b)
+    op.ordering = replace(op.ordering, scope=decoder.form.scope or "sys")
     return op

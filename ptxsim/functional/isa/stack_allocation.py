@@ -1,7 +1,7 @@
 """Stack memory whose size is known only at run time (PTX ISA 9.7.17)."""
 
 from ptxsim.functional.decoding.declaring import lowering
-from ptxsim.functional.decoding.site import Site
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.native.across import flags_of
 from ptxsim.functional.native.lanes import Lanes, minimum, select
 from ptxsim.functional.state.calls import MAX_LOCAL_BYTES, raised_tops
@@ -28,12 +28,12 @@ def _allocate(warp: Warp, size: Lanes, alignment: Lanes) -> Lanes:
 
 
 @lowering("alloca.type pointer, size, alignment?", type="u32 u64")
-def alloca(site: Site, pointer: Operand, size: Operand, alignment: Operand = _LEAST_ALIGNMENT) -> Op:
-    boundary, type_ = integer(alignment), site.form.type
+def alloca(decoder: Decoder, pointer: Operand, size: Operand, alignment: Operand = _LEAST_ALIGNMENT) -> Op:
+    boundary, type_ = integer(alignment), decoder.form.type
     if boundary.bit_count() != 1 or not 0 < boundary <= _GREATEST_ALIGNMENT:
         raise BadStatement(f"the alignment must be a power of two up to {_GREATEST_ALIGNMENT}")
-    sources = [site.source(size, type_), Constant(max(boundary, _LEAST_ALIGNMENT), U64)]
-    return Action(site.origin, meaning(_allocate), sources, site.target(pointer, type_))
+    sources = [decoder.source(size, type_), Constant(max(boundary, _LEAST_ALIGNMENT), U64)]
+    return Action(decoder.origin, meaning(_allocate), sources, decoder.target(pointer, type_))
 
 
 def _top(warp: Warp) -> Lanes:
@@ -41,8 +41,8 @@ def _top(warp: Warp) -> Lanes:
 
 
 @lowering("stacksave.type d", type="u32 u64", cost="move")
-def stacksave(site: Site, d: Operand) -> Op:
-    return Action(site.origin, meaning(_top), target=site.target(d, site.form.type))
+def stacksave(decoder: Decoder, d: Operand) -> Op:
+    return Action(decoder.origin, meaning(_top), target=decoder.target(d, decoder.form.type))
 
 
 def _restore(warp: Warp, saved: Lanes, frame_size: Lanes) -> None:
@@ -53,6 +53,6 @@ def _restore(warp: Warp, saved: Lanes, frame_size: Lanes) -> None:
 
 
 @lowering("stackrestore.type a", type="u32 u64", cost="move")
-def stackrestore(site: Site, a: Operand) -> Op:
-    sources = [site.source(a, site.form.type), Constant(site.frame.routine.frame_size, U64)]
-    return Action(site.origin, meaning(_restore), sources)
+def stackrestore(decoder: Decoder, a: Operand) -> Op:
+    sources = [decoder.source(a, decoder.form.type), Constant(decoder.frame.routine.frame_size, U64)]
+    return Action(decoder.origin, meaning(_restore), sources)

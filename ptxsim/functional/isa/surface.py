@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from ptxsim.functional.decoding.declaring import lowering
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.decoding.forms import Form
-from ptxsim.functional.decoding.site import Site
 from ptxsim.functional.isa.atomic import rule_for
 from ptxsim.functional.isa.load_store import access_size, data_source, data_target, vector_length
 from ptxsim.functional.isa.movement import same
@@ -51,33 +51,35 @@ def _is_made(address: Lanes, guard: Lanes | None = None) -> Lanes:
     return address != 0 if guard is None else (address != 0) & guard
 
 
-def _located(site: Site, a: Operand) -> tuple[Op, Origin, Place]:
+def _located(decoder: Decoder, a: Operand) -> tuple[Op, Origin, Place]:
     """The op that finds the place, and the origin of the access."""
-    address = site.temporary(U64)
-    op = Action(site.costing("int"), meaning(_address, site.form), object_and_place(site, a, S32), address)
-    guard = Derived(meaning(_is_made), address, *filter(None, [site.origin.guard]))
-    return op, replace(site.origin, guard=guard), ("global", address)
+    address = decoder.temporary(U64)
+    op = Action(
+        decoder.costing("int"), meaning(_address, decoder.form), object_and_place(decoder, a, S32), address
+    )
+    guard = Derived(meaning(_is_made), address, *filter(None, [decoder.origin.guard]))
+    return op, replace(decoder.origin, guard=guard), ("global", address)
 
 
 @lowering("suld.b.geometry{.cop}{.vector}.type.outside d, [a]", cop="ca cg cs cv", **_TRANSFERS)
-def load(site: Site, d: Operand, a: Operand) -> list[Op]:
-    (locate, origin, place), (target, unpack) = _located(site, a), data_target(site, d)
+def load(decoder: Decoder, d: Operand, a: Operand) -> list[Op]:
+    (locate, origin, place), (target, unpack) = _located(decoder, a), data_target(decoder, d)
     zeros = Sources([Constant(0, B32)] * 4)
-    clear = Compute(site.costing("none"), unpack, [zeros], target)
-    op = load_op(Load, origin, place, access_size(site.form), target, unpack)
-    op.element_size = access_size(site.form) // vector_length(site.form)
+    clear = Compute(decoder.costing("none"), unpack, [zeros], target)
+    op = load_op(Load, origin, place, access_size(decoder.form), target, unpack)
+    op.element_size = access_size(decoder.form) // vector_length(decoder.form)
     return [locate, clear, op]
 
 
 @lowering("sust.b.geometry{.cop}{.vector}.type.outside [a], c", cop="wb cg cs wt", **_TRANSFERS)
-def store(site: Site, a: Operand, c: Operand) -> list[Op]:
-    locate, origin, place = _located(site, a)
-    return [locate, store_op(Store, origin, place, access_size(site.form), data_source(site, c))]
+def store(decoder: Decoder, a: Operand, c: Operand) -> list[Op]:
+    locate, origin, place = _located(decoder, a)
+    return [locate, store_op(Store, origin, place, access_size(decoder.form), data_source(decoder, c))]
 
 
-def reduction(site: Site, a: Operand, c: Operand) -> list[Op]:
-    form, (locate, origin, place) = site.form, _located(site, a)
-    data, rule = [data_source(site, c)], rule_for(form.op, form.type, "global")
+def reduction(decoder: Decoder, a: Operand, c: Operand) -> list[Op]:
+    form, (locate, origin, place) = decoder.form, _located(decoder, a)
+    data, rule = [data_source(decoder, c)], rule_for(form.op, form.type, "global")
     op = atomic_op(
         Atomic, origin, place, form.type.size, data, rule, Sink(), meaning(same), Ordering("relaxed", "gpu")
     )

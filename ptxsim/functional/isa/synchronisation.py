@@ -5,7 +5,7 @@ from typing import Any
 
 from ptxsim.config.features import Feature
 from ptxsim.functional.decoding.declaring import Function, lowering
-from ptxsim.functional.decoding.site import Site
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.isa.load_store import SCOPES
 from ptxsim.functional.native.lanes import Lanes
 from ptxsim.functional.native.statements import when
@@ -37,28 +37,34 @@ def _barrier_form(tail: str, **choices: Any) -> Callable[[Function], Function]:
     return declare
 
 
-def _arrival(site: Site, name: Operand, threads: Operand = 0, *vote: Operand) -> BlockBarrier:
-    sources = [site.source(name, U32), site.source(threads, U32), *(site.source(v, PRED) for v in vote)]
-    op = BlockBarrier(site.origin, "barrier", meaning(named_barrier, not site.form.arrive), sources=sources)
-    op.waits, op.votes = not site.form.arrive, bool(vote)
-    op.is_aligned = bool(site.form.aligned) or site.form.opcode == "bar"
+def _arrival(decoder: Decoder, name: Operand, threads: Operand = 0, *vote: Operand) -> BlockBarrier:
+    sources = [
+        decoder.source(name, U32),
+        decoder.source(threads, U32),
+        *(decoder.source(v, PRED) for v in vote),
+    ]
+    op = BlockBarrier(
+        decoder.origin, "barrier", meaning(named_barrier, not decoder.form.arrive), sources=sources
+    )
+    op.waits, op.votes = not decoder.form.arrive, bool(vote)
+    op.is_aligned = bool(decoder.form.aligned) or decoder.form.opcode == "bar"
     return op
 
 
 @_barrier_form(".sync a, b?")
 @_barrier_form(".arrive a, b")
-def barrier(site: Site, *operands: Operand) -> Op:
-    return _arrival(site, *operands)
+def barrier(decoder: Decoder, *operands: Operand) -> Op:
+    return _arrival(decoder, *operands)
 
 
 @_barrier_form(".red.op.type d, a, b?, c", op="popc", type="u32")
 @_barrier_form(".red.op.type p, a, b?, c", op="and or", type="pred")
-def barrier_with_vote(site: Site, d: Operand, name: Operand, *rest: Operand) -> list[Op]:
-    target = site.target(d, site.form.type)
+def barrier_with_vote(decoder: Decoder, d: Operand, name: Operand, *rest: Operand) -> list[Op]:
+    target = decoder.target(d, decoder.form.type)
     *threads, vote = rest
     return [
-        _arrival(site, name, threads[0] if threads else 0, vote),
-        Probe(site.costing("probe"), meaning(_tally, site.form.op), "votes", target),
+        _arrival(decoder, name, threads[0] if threads else 0, vote),
+        Probe(decoder.costing("probe"), meaning(_tally, decoder.form.op), "votes", target),
     ]
 
 
@@ -67,48 +73,53 @@ def _tally(operation: str, warp: Warp) -> Lanes:
 
 
 @lowering("bar.warp.sync members")
-def warp_barrier(site: Site, members: Operand) -> Op:
-    return WarpBarrier(site.origin, "bar.warp.sync", members=site.source(members, B32))
+def warp_barrier(decoder: Decoder, members: Operand) -> Op:
+    return WarpBarrier(decoder.origin, "bar.warp.sync", members=decoder.source(members, B32))
 
 
 @lowering("fence{.semantics}.scope", semantics="sc acq_rel acquire release", scope=SCOPES, cost="fence")
-def fence(site: Site) -> Op:
-    return Wait(site.origin, NOTICE, "fence", Ordering(site.form.semantics or "acq_rel", site.form.scope))
+def fence(decoder: Decoder) -> Op:
+    return Wait(
+        decoder.origin, NOTICE, "fence", Ordering(decoder.form.semantics or "acq_rel", decoder.form.scope)
+    )
 
 
 @lowering("fence.mbarrier_init.semantics.cluster", semantics="release", cost="fence")
 @lowering("fence.semantics.sync_restrict::shared::cta.cluster", semantics="release", cost="fence")
 @lowering("fence.semantics.sync_restrict::shared::cluster.cluster", semantics="acquire", cost="fence")
-def shared_memory_fence(site: Site) -> Op:
-    return SharedFence(site.origin, NOTICE, site.form.semantics)
+def shared_memory_fence(decoder: Decoder) -> Op:
+    return SharedFence(decoder.origin, NOTICE, decoder.form.semantics)
 
 
 @lowering(
     "fence.proxy.async{.space}", space="global shared::cta shared::cluster", cost="fence", needs=Feature.TMA
 )
-def async_proxy_fence(site: Site) -> Op:
-    space = site.form.space
+def async_proxy_fence(decoder: Decoder) -> Op:
+    space = decoder.form.space
     return ProxyFence(
-        site.origin, NOTICE, "async", (space.partition("::")[0],) if space else ("global", "shared")
+        decoder.origin, NOTICE, "async", (space.partition("::")[0],) if space else ("global", "shared")
     )
 
 
 @lowering("fence.proxy.async::generic.acquire.sync_restrict::shared::cluster.cluster", cost="fence")
 @lowering("fence.proxy.async::generic.release.sync_restrict::shared::cta.cluster", cost="fence")
-def one_way_proxy_fence(site: Site) -> Op:
-    return ProxyFence(site.origin, NOTICE, "async", ("shared",))
+def one_way_proxy_fence(decoder: Decoder) -> Op:
+    return ProxyFence(decoder.origin, NOTICE, "async", ("shared",))
 
 
 @lowering("membar.level", level="cta gl sys", cost="fence")
-def membar(site: Site) -> Op:
+def membar(decoder: Decoder) -> Op:
     return Wait(
-        site.origin, NOTICE, "fence", Ordering("sc", "gpu" if site.form.level == "gl" else site.form.level)
+        decoder.origin,
+        NOTICE,
+        "fence",
+        Ordering("sc", "gpu" if decoder.form.level == "gl" else decoder.form.level),
     )
 
 
 @lowering("nanosleep.u32 t")
-def nanosleep(site: Site, t: Operand) -> Op:
-    return Wait(site.origin, NOTICE, "sleep", amount=site.source(t, U32))
+def nanosleep(decoder: Decoder, t: Operand) -> Op:
+    return Wait(decoder.origin, NOTICE, "sleep", amount=decoder.source(t, U32))
 
 
 def _await_grids(warp: Warp) -> None:
@@ -126,14 +137,14 @@ def _trigger(warp: Warp) -> None:
 @lowering(
     "griddepcontrol.action", action="launch_dependents wait", cost="move", needs=Feature.DEPENDENT_LAUNCH
 )
-def grid_dependency(site: Site) -> Op:
-    waits = site.form.action == "wait"
-    return GridDependency(site.origin, meaning(_await_grids if waits else _trigger), waits)
+def grid_dependency(decoder: Decoder) -> Op:
+    waits = decoder.form.action == "wait"
+    return GridDependency(decoder.origin, meaning(_await_grids if waits else _trigger), waits)
 
 
 @lowering("fence.proxy.alias")
 @lowering("membar.proxy.alias")
 @lowering("pmevent{.mask} event")
-def nothing_to_do(site: Site, *_: Operand) -> Op:
+def nothing_to_do(decoder: Decoder, *_: Operand) -> Op:
     """No memory has two addresses, and no profiler listens."""
-    return Compute(site.origin, NOTHING)
+    return Compute(decoder.origin, NOTHING)

@@ -6,7 +6,7 @@ from ptxsim.common.arrays import offset_of
 from ptxsim.config.features import Feature, first_with
 from ptxsim.events.records import NOTICE
 from ptxsim.functional.decoding.declaring import lowering
-from ptxsim.functional.decoding.site import Site
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.isa.load_store import SCOPES
 from ptxsim.functional.isa.movement import repacked
 from ptxsim.functional.memory.requests import load_op, store_op
@@ -57,8 +57,8 @@ def _as_words(size: int, value: Lanes) -> list[Lanes]:
 @lowering(f"{_REPLACE}, value", field="swizzle_atomicity", type="b32", **_ON_BLACKWELL)
 @lowering(f"{_REPLACE}, axis, value", field="global_stride", type="b64", **_OPTIONS)
 @lowering(f"{_REPLACE}, axis, value", field="box_dim global_dim element_stride", type="b32", **_OPTIONS)
-def replace(site: Site, map_: Operand, *rest: Operand) -> Op:
-    form, axis, value = site.form, integer(rest[0]) if len(rest) > 1 else 0, rest[-1]
+def replace(decoder: Decoder, map_: Operand, *rest: Operand) -> Op:
+    form, axis, value = decoder.form, integer(rest[0]) if len(rest) > 1 else 0, rest[-1]
     if not 0 <= axis < MAX_RANK:
         raise BadStatement(f"a tensor map has no dimension {axis}")
     if form.field in _CHOICES and not 0 <= integer(value) < _CHOICES[form.field]:
@@ -66,14 +66,14 @@ def replace(site: Site, map_: Operand, *rest: Operand) -> Op:
     if form.field == "swizzle_atomicity" and integer(value) not in ATOMS:
         raise BadStatement(f"only the atomicities {list(ATOMS)} are supported")
     is_narrow = form.field == "elemtype" and ELEMENT_TYPES[integer(value)] in NARROW_TYPES
-    if is_narrow and not site.program.machine.has(Feature.NARROW_FLOATS):
+    if is_narrow and not decoder.program.machine.has(Feature.NARROW_FLOATS):
         raise BadStatement(f"elements of under 8 bits need sm_{first_with(Feature.NARROW_FLOATS)}")
     if form.field == "interleave_layout" and integer(value):
         raise BadStatement("interleaved layouts are not supported")
-    size, (space, start) = FIELDS[form.field].base.itemsize, site.address(map_, form.space)
+    size, (space, start) = FIELDS[form.field].base.itemsize, decoder.address(map_, form.space)
     address = Derived(meaning(_displaced), start, Constant(offset_of(FIELDS, form.field) + axis * size, U32))
-    words = Derived(meaning(_as_words, size), site.source(value, form.type))
-    return store_op(Store, site.origin, (space, address), size, words)
+    words = Derived(meaning(_as_words, size), decoder.source(value, form.type))
+    return store_op(Store, decoder.origin, (space, address), size, words)
 
 
 def _check_size(size: Operand) -> None:
@@ -88,33 +88,33 @@ def _check_size(size: Operand) -> None:
     cost="memory",
     needs=Feature.TMA,
 )
-def publish(site: Site, to: Operand, from_: Operand, size: Operand) -> list[Op]:
+def publish(decoder: Decoder, to: Operand, from_: Operand, size: Operand) -> list[Op]:
     """Each lane copies a word."""
     _check_size(size)
-    word = site.temporary(B32)
-    source = Derived(meaning(_own_word), site.address(from_, "shared")[1])
-    destination = Derived(meaning(_own_word), site.address(to, "global")[1])
-    before, after = (WarpBarrier(site.costing("int"), site.origin.instruction) for _ in range(2))
+    word = decoder.temporary(B32)
+    source = Derived(meaning(_own_word), decoder.address(from_, "shared")[1])
+    destination = Derived(meaning(_own_word), decoder.address(to, "global")[1])
+    before, after = (WarpBarrier(decoder.costing("int"), decoder.origin.instruction) for _ in range(2))
     return [
         before,
-        load_op(Load, site.origin, ("shared", source), B32.size, word, meaning(repacked, B32, None)),
-        store_op(Store, site.origin, ("global", destination), B32.size, Sources([word])),
+        load_op(Load, decoder.origin, ("shared", source), B32.size, word, meaning(repacked, B32, None)),
+        store_op(Store, decoder.origin, ("global", destination), B32.size, Sources([word])),
         after,
-        release(site),
+        release(decoder),
     ]
 
 
 @lowering("fence.proxy.tensormap::generic.release.scope", scope=SCOPES, cost="fence", needs=Feature.TMA)
-def release(site: Site) -> Op:
-    return MapRelease(site.costing("fence"), meaning(notice))
+def release(decoder: Decoder) -> Op:
+    return MapRelease(decoder.costing("fence"), meaning(notice))
 
 
 @lowering(
     "fence.proxy.tensormap::generic.acquire.scope [map], size", scope=SCOPES, cost="fence", needs=Feature.TMA
 )
-def acquire(site: Site, map_: Operand, size: Operand) -> Op:
+def acquire(decoder: Decoder, map_: Operand, size: Operand) -> Op:
     _check_size(size)
-    return MapAcquire(site.origin, meaning(_notice_of_map), site.address(map_, None)[1])
+    return MapAcquire(decoder.origin, meaning(_notice_of_map), decoder.address(map_, None)[1])
 
 
 def _notice_of_map(warp: Warp, address: Lanes) -> None:

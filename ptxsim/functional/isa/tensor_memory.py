@@ -9,8 +9,8 @@ import numpy as np
 from ptxsim.common.arrays import Array
 from ptxsim.config.features import Feature
 from ptxsim.functional.decoding.declaring import lowering
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.decoding.forms import Form
-from ptxsim.functional.decoding.site import Site
 from ptxsim.functional.executor import Executor
 from ptxsim.functional.isa.matrix_movement import aligned
 from ptxsim.functional.lanes import ALL_LANES, first_lane, lanes_in
@@ -46,10 +46,10 @@ _MOST_REGISTERS = 128
 _ZERO = Constant(0, U32)
 
 
-def _address(site: Site, operand: Operand) -> Source:
+def _address(decoder: Decoder, operand: Operand) -> Source:
     if not isinstance(operand, Address) or len(operand.items) != 1:
         raise BadStatement("an address of tensor memory in [brackets] is needed here")
-    return site.source(operand.items[0], U32)
+    return decoder.source(operand.items[0], U32)
 
 
 def _by_whole_warp(warp: Warp, agreed: list[Lanes], *others: list[Lanes]) -> None:
@@ -71,17 +71,17 @@ def _hand_over_count(warp: Warp, _group: Lanes, count: Lanes) -> None:
 
 
 @lowering("tcgen05.alloc.group.sync.aligned{.space}.b32 [dst], count", space="shared::cta", **_OPTIONS)
-def allocate(site: Site, dst: Operand, count: Operand) -> list[Op]:
-    origin, first = site.origin, site.temporary(B32)
+def allocate(decoder: Decoder, dst: Operand, count: Operand) -> list[Op]:
+    origin, first = decoder.origin, decoder.temporary(B32)
     wait = ReserveColumns(
-        origin, origin.instruction, meaning(_hand_over_count), sources=[site.source(count, U32)]
+        origin, origin.instruction, meaning(_hand_over_count), sources=[decoder.source(count, U32)]
     )
     take = Action(origin, meaning(to_host), target=first)
     take.host = lambda executor, warp, *_: [executor.unit(TensorMemories).address_granted(warp)]
     store = store_op(
-        Store, site.costing("memory"), site.address(dst, site.form.space), B32.size, Sources([first])
+        Store, decoder.costing("memory"), decoder.address(dst, decoder.form.space), B32.size, Sources([first])
     )
-    return [served_by(partial(_reserve, blocks_of(site.form)), wait), take, store]
+    return [served_by(partial(_reserve, blocks_of(decoder.form)), wait), take, store]
 
 
 def _free(executor: Executor, warp: ResidentWarp, pc: int, _lanes: int, operands: Array) -> None:
@@ -89,16 +89,16 @@ def _free(executor: Executor, warp: ResidentWarp, pc: int, _lanes: int, operands
 
 
 @lowering("tcgen05.dealloc.group.sync.aligned.b32 address, count", **_OPTIONS)
-def free(site: Site, address: Operand, count: Operand) -> list[Op]:
-    sources = Sources([site.source(address, B32), site.source(count, U32)])
-    return aligned(site, served_by(_free, Action(site.origin, meaning(_by_whole_warp), [sources])))
+def free(decoder: Decoder, address: Operand, count: Operand) -> list[Op]:
+    sources = Sources([decoder.source(address, B32), decoder.source(count, U32)])
+    return aligned(decoder, served_by(_free, Action(decoder.origin, meaning(_by_whole_warp), [sources])))
 
 
 @lowering("tcgen05.relinquish_alloc_permit.group.sync.aligned", **_OPTIONS)
-def relinquish(site: Site) -> list[Op]:
-    op = Action(site.origin, meaning(to_host))
+def relinquish(decoder: Decoder) -> list[Op]:
+    op = Action(decoder.origin, meaning(to_host))
     op.host = lambda executor, warp, *_: executor.unit(TensorMemories).relinquish(warp)
-    return aligned(site, op)
+    return aligned(decoder, op)
 
 
 # Loads and stores
@@ -134,11 +134,11 @@ def _load(
 @lowering(
     "tcgen05.ld.sync.aligned.shape.num{.pack}.b32 r, [address], offset?", pack="pack::16b", **_TRANSFERS
 )
-def load(site: Site, r: Operand, address: Operand, *offsets: Operand) -> list[Op]:
-    targets = site.targets(r, B32, _registers_of(site.form))
-    op = TensorLoad(site.origin, meaning(_by_whole_warp), [Sources([_address(site, address)])], targets)
-    op.host = partial(_load, _pattern(site.form, offsets))
-    return aligned(site, op)
+def load(decoder: Decoder, r: Operand, address: Operand, *offsets: Operand) -> list[Op]:
+    targets = decoder.targets(r, B32, _registers_of(decoder.form))
+    op = TensorLoad(decoder.origin, meaning(_by_whole_warp), [Sources([_address(decoder, address)])], targets)
+    op.host = partial(_load, _pattern(decoder.form, offsets))
+    return aligned(decoder, op)
 
 
 def _store(
@@ -152,31 +152,34 @@ def _store(
 @lowering(
     "tcgen05.st.sync.aligned.shape.num{.pack}.b32 [address], offset?, r", pack="unpack::16b", **_TRANSFERS
 )
-def store(site: Site, address: Operand, *rest: Operand) -> list[Op]:
-    sources = [Sources([_address(site, address)]), site.sources(rest[-1], B32, _registers_of(site.form))]
-    op = TensorStore(site.origin, meaning(_by_whole_warp), sources)
-    return aligned(site, served_by(partial(_store, _pattern(site.form, rest[:-1])), op))
+def store(decoder: Decoder, address: Operand, *rest: Operand) -> list[Op]:
+    sources = [
+        Sources([_address(decoder, address)]),
+        decoder.sources(rest[-1], B32, _registers_of(decoder.form)),
+    ]
+    op = TensorStore(decoder.origin, meaning(_by_whole_warp), sources)
+    return aligned(decoder, served_by(partial(_store, _pattern(decoder.form, rest[:-1])), op))
 
 
 @lowering("tcgen05.which.sync.aligned", which="wait::ld wait::st", **_NEEDS)
-def wait(site: Site) -> list[Op]:
-    op = TensorWait(site.origin, meaning(notice))
-    op.is_for_loads = site.form.which == "wait::ld"
-    return aligned(site, op)
+def wait(decoder: Decoder) -> list[Op]:
+    op = TensorWait(decoder.origin, meaning(notice))
+    op.is_for_loads = decoder.form.which == "wait::ld"
+    return aligned(decoder, op)
 
 
 @lowering("tcgen05.which", which="fence::before_thread_sync fence::after_thread_sync", **_NEEDS)
-def fence(site: Site) -> Op:
-    op = TensorFence(site.origin, meaning(notice))
-    op.is_after_sync = site.form.which == "fence::after_thread_sync"
+def fence(decoder: Decoder) -> Op:
+    op = TensorFence(decoder.origin, meaning(notice))
+    op.is_after_sync = decoder.form.which == "fence::after_thread_sync"
     return op
 
 
 # Asynchronous operations
 
 
-def _work(site: Site, sources: list[Source], plan: Callable[[list[int], list[Side]], Operation]) -> Op:
-    form, count = site.form, len(sources)
+def _work(decoder: Decoder, sources: list[Source], plan: Callable[[list[int], list[Side]], Operation]) -> Op:
+    form, count = decoder.form, len(sources)
 
     def start(executor: Executor, warp: ResidentWarp, pc: int, lanes: int, operands: Array) -> None:
         for lane in lanes_in(lanes):
@@ -184,7 +187,7 @@ def _work(site: Site, sources: list[Source], plan: Callable[[list[int], list[Sid
                 warp, pc, lane, form, partial(plan, operands[:count, lane].tolist())
             )
 
-    return served_by(start, TensorWork(site.costing("int"), meaning(to_host), sources))
+    return served_by(start, TensorWork(decoder.costing("int"), meaning(to_host), sources))
 
 
 def _is_legal_copy(form: Form) -> bool:
@@ -200,14 +203,16 @@ def _is_legal_copy(form: Form) -> bool:
     legal=_is_legal_copy,
     **_OPTIONS,
 )
-def copy(site: Site, address: Operand, descriptor: Operand) -> Op:
-    form, sources = site.form, [_address(site, address), site.source(descriptor, B64)]
-    return _work(site, sources, lambda values, sides: operations.copy(form, sides, *values))
+def copy(decoder: Decoder, address: Operand, descriptor: Operand) -> Op:
+    form, sources = decoder.form, [_address(decoder, address), decoder.source(descriptor, B64)]
+    return _work(decoder, sources, lambda values, sides: operations.copy(form, sides, *values))
 
 
 @lowering("tcgen05.shift.group.down [address]", **_OPTIONS)
-def shift(site: Site, address: Operand) -> Op:
-    return _work(site, [_address(site, address)], lambda values, sides: operations.shift(sides, *values))
+def shift(decoder: Decoder, address: Operand) -> Op:
+    return _work(
+        decoder, [_address(decoder, address)], lambda values, sides: operations.shift(sides, *values)
+    )
 
 
 _PLAIN_KINDS = "kind::f16 kind::tf32 kind::f8f6f4 kind::i8"
@@ -248,10 +253,10 @@ def _collectors(*buffers: str) -> str:
     cost="barrier",
     **_NEEDS,
 )
-def multiply(site: Site, d: Operand, a: Operand, b: Operand, *others: Operand) -> Op:
+def multiply(decoder: Decoder, d: Operand, a: Operand, b: Operand, *others: Operand) -> Op:
     form, machine, rest, has_a_in_memory = (
-        site.form,
-        site.program.machine,
+        decoder.form,
+        decoder.program.machine,
         list(others),
         isinstance(a, Address),
     )
@@ -261,18 +266,21 @@ def multiply(site: Site, d: Operand, a: Operand, b: Operand, *others: Operand) -
             raise BadStatement("an operand is missing")
         return rest.pop(0)
 
-    given = {"d": _address(site, d), "a": _address(site, a) if has_a_in_memory else site.source(a, B64)}
-    given |= {"b": site.source(b, B64), "metadata": _address(site, take()) if form.sp else _ZERO}
-    given["descriptor"] = site.source(take(), B32)
+    given = {
+        "d": _address(decoder, d),
+        "a": _address(decoder, a) if has_a_in_memory else decoder.source(a, B64),
+    }
+    given |= {"b": decoder.source(b, B64), "metadata": _address(decoder, take()) if form.sp else _ZERO}
+    given["descriptor"] = decoder.source(take(), B32)
     if form.block_scale:
-        given |= {"a_scales": _address(site, take()), "b_scales": _address(site, take())}
+        given |= {"a_scales": _address(decoder, take()), "b_scales": _address(decoder, take())}
     has_mask = rest and isinstance(rest[0], Vector) and not (form.ws or form.block_scale)
-    masks = site.sources(take(), B32, 4 * blocks_of(form)).items if has_mask else []
-    given["adds"] = site.source(take(), PRED)
+    masks = decoder.sources(take(), B32, 4 * blocks_of(form)).items if has_mask else []
+    given["adds"] = decoder.source(take(), PRED)
     if rest and form.ws:
-        given["zero_columns"] = site.source(take(), B64)
+        given["zero_columns"] = decoder.source(take(), B64)
     elif rest and form.kind in ("kind::f16", "kind::tf32") and integer(rest[0]) in range(16):
-        given["halvings"] = site.source(take(), U32)
+        given["halvings"] = decoder.source(take(), U32)
     if rest:
         raise BadStatement(
             "there is an operand too many; scale-input-d is from 0 to 15, and for f16 and tf32"
@@ -284,7 +292,7 @@ def multiply(site: Site, d: Operand, a: Operand, b: Operand, *others: Operand) -
         arguments = Arguments._make([*values[: len(sources)], disabled])
         return operations.multiplication(form, machine, has_a_in_memory, sides, arguments)
 
-    return _work(site, [*sources, *masks], plan)
+    return _work(decoder, [*sources, *masks], plan)
 
 
 def _commit(
@@ -304,13 +312,13 @@ def _commit(
     multicast="multicast::cluster",
     **_OPTIONS,
 )
-def commit(site: Site, mbarrier: Operand, *mask: Operand) -> Op:
-    if bool(mask) != bool(site.form.multicast):
+def commit(decoder: Decoder, mbarrier: Operand, *mask: Operand) -> Op:
+    if bool(mask) != bool(decoder.form.multicast):
         raise BadStatement("a mask goes with .multicast::cluster")
     sources = [
-        site.address(mbarrier, site.form.space)[1],
-        *(site.source(each, TYPES["b16"]) for each in mask),
+        decoder.address(mbarrier, decoder.form.space)[1],
+        *(decoder.source(each, TYPES["b16"]) for each in mask),
     ]
     return served_by(
-        partial(_commit, bool(mask)), TensorCommit(site.costing("int"), meaning(to_host), sources)
+        partial(_commit, bool(mask)), TensorCommit(decoder.costing("int"), meaning(to_host), sources)
     )

@@ -11,8 +11,8 @@ from operator import or_
 from typing import Any
 
 from ptxsim.functional.decoding.declaring import lowering
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.decoding.forms import Form
-from ptxsim.functional.decoding.site import Site
 from ptxsim.functional.isa.movement import repacked
 from ptxsim.functional.memory.requests import load_op
 from ptxsim.functional.native.lanes import Lanes, clamp, constant, minimum, regroup, select
@@ -34,19 +34,19 @@ _FORMAT_WORDS = 8
 _GATHERED = 1, 3, 2, 0  # anticlockwise, from the lower left
 
 
-def object_and_place(site: Site, operand: Operand, type_: Type) -> list[Source]:
+def object_and_place(decoder: Decoder, operand: Operand, type_: Type) -> list[Source]:
     """The handle, the layer and the coordinates that `[a, c]` gives."""
     if not isinstance(operand, Address) or len(operand.items) != 2:
         raise BadStatement("[object, {coordinates}] is needed here; separate samplers are not supported")
-    geometry, (handle, place) = site.form.geometry, operand.items
-    items, is_layered = list(site.items(place)), geometry.startswith("a")
-    layer = site.source(items.pop(0), U32, any_kind=True) if is_layered else Constant(0, U32)
-    return [site.source(handle, U64), layer, _along_axes(site, Vector(items), type_)]
+    geometry, (handle, place) = decoder.form.geometry, operand.items
+    items, is_layered = list(decoder.items(place)), geometry.startswith("a")
+    layer = decoder.source(items.pop(0), U32, any_kind=True) if is_layered else Constant(0, U32)
+    return [decoder.source(handle, U64), layer, _along_axes(decoder, Vector(items), type_)]
 
 
-def _along_axes(site: Site, operand: Operand, type_: Type) -> Sources:
-    axes = AXES[site.form.geometry]
-    return site.sources(Vector(site.items(operand)[:axes]), type_, axes)
+def _along_axes(decoder: Decoder, operand: Operand, type_: Type) -> Sources:
+    axes = AXES[decoder.form.geometry]
+    return decoder.sources(Vector(decoder.items(operand)[:axes]), type_, axes)
 
 
 def _tap_count(form: Form) -> int:
@@ -119,13 +119,13 @@ def _loaded(words: Sequence[Register]) -> Sources:
     )
 
 
-def _loads(site: Site, size: Register, address: Register, words: Sequence[Register]) -> Iterator[Op]:
+def _loads(decoder: Decoder, size: Register, address: Register, words: Sequence[Register]) -> Iterator[Op]:
     """A load has a fixed size, so there is one for each, and the texture's format picks among them."""
     for own_size, place in _places(words).items():
-        guard = Derived(meaning(_is_read, own_size), size, address, *filter(None, [site.origin.guard]))
+        guard = Derived(meaning(_is_read, own_size), size, address, *filter(None, [decoder.origin.guard]))
         op = load_op(
             TextureLoad,
-            replace(site.origin, guard=guard),
+            replace(decoder.origin, guard=guard),
             ("global", address),
             own_size,
             Targets(place),
@@ -168,21 +168,21 @@ def _is_legal(form: Form) -> bool:
     ctype="f32",
     cost="memory",
 )
-def fetch(site: Site, d: Operand | Pair, a: Operand, *others: Operand) -> list[Op]:
-    form, origin = site.form, site.costing("none")
-    size, *format_ = (site.temporary(U32) for _ in range(1 + _FORMAT_WORDS))
+def fetch(decoder: Decoder, d: Operand | Pair, a: Operand, *others: Operand) -> list[Op]:
+    form, origin = decoder.form, decoder.costing("none")
+    size, *format_ = (decoder.temporary(U32) for _ in range(1 + _FORMAT_WORDS))
     types = [U64, F32, *[B32] * sum(_WORDS_BY_SIZE.values())]
-    taps = [list(map(site.temporary, types)) for _ in range(_tap_count(form))]
-    sources = [*object_and_place(site, a, form.ctype), *_offsets_and_detail(site, others)]
+    taps = [list(map(decoder.temporary, types)) for _ in range(_tap_count(form))]
+    sources = [*object_and_place(decoder, a, form.ctype), *_offsets_and_detail(decoder, others)]
     found = Targets([size, *format_, *(register for tap in taps for register in tap)])
-    ops: list[Op] = [TextureFetch(site.costing("texture"), meaning(_find_taps, form), sources, found)]
+    ops: list[Op] = [TextureFetch(decoder.costing("texture"), meaning(_find_taps, form), sources, found)]
     for address, _, *words in taps:
-        ops += _loads(site, size, address, words)
+        ops += _loads(decoder, size, address, words)
     for address, _, *words in taps:
         sources = [Sources(format_), address, _loaded(words)]
         ops.append(Compute(origin, meaning(filtering.decoded), sources, Targets(words[:CHANNELS])))
-    data, resident = (d.first, site.target(d.second, PRED)) if isinstance(d, Pair) else (d, Sink())
-    target = Targets([*site.targets(data, form.dtype, CHANNELS // form.dtype.count).items, resident])
+    data, resident = (d.first, decoder.target(d.second, PRED)) if isinstance(d, Pair) else (d, Sink())
+    target = Targets([*decoder.targets(data, form.dtype, CHANNELS // form.dtype.count).items, resident])
     sources = [
         Sources([tap[1] for tap in taps]),
         Sources([word for tap in taps for word in tap[2 : 2 + CHANNELS]]),
@@ -190,17 +190,17 @@ def fetch(site: Site, d: Operand | Pair, a: Operand, *others: Operand) -> list[O
     return [*ops, Compute(origin, meaning(_result, form), sources, target)]
 
 
-def _offsets_and_detail(site: Site, operands: Sequence[Operand]) -> list[Source]:
-    form, count = site.form, {"level": 1, "grad": 2}.get(site.form.mipmap, 0)
+def _offsets_and_detail(decoder: Decoder, operands: Sequence[Operand]) -> list[Source]:
+    form, count = decoder.form, {"level": 1, "grad": 2}.get(decoder.form.mipmap, 0)
     if len(operands) < count:
         raise BadStatement(f"an operand that .{form.mipmap} needs is missing")
     rest = operands[count:]
     if len(rest) > 1 or (rest and (not isinstance(rest[0], Vector) or "cube" in form.geometry)):
         raise BadStatement("depth comparisons are not supported, and a cube takes no offsets")
-    offsets = _along_axes(site, rest[0] if rest else Vector([0] * 3), S32)
+    offsets = _along_axes(decoder, rest[0] if rest else Vector([0] * 3), S32)
     if form.mipmap == "level":
-        return [offsets, site.source(operands[0], form.ctype)]
-    return [offsets, *(_along_axes(site, each, F32) for each in operands[:count])]
+        return [offsets, decoder.source(operands[0], form.ctype)]
+    return [offsets, *(_along_axes(decoder, each, F32) for each in operands[:count])]
 
 
 _SIZES = "width", "height", "depth"
@@ -228,6 +228,6 @@ def _attribute(form: Form, warp: Warp, handle: Lanes, level: Lanes) -> Lanes:
 )
 @lowering("txq.level.query.b32 d, [a], lod", query=" ".join(_SIZES))
 @lowering("suq.query.b32 d, [a]", query="width height depth array_size")
-def query(site: Site, d: Operand, a: Operand, level: Operand = 0) -> Op:
-    sources = [site.address(a, "global")[1], site.source(level, S32)]
-    return Action(site.origin, meaning(_attribute, site.form), sources, site.target(d, B32))
+def query(decoder: Decoder, d: Operand, a: Operand, level: Operand = 0) -> Op:
+    sources = [decoder.address(a, "global")[1], decoder.source(level, S32)]
+    return Action(decoder.origin, meaning(_attribute, decoder.form), sources, decoder.target(d, B32))

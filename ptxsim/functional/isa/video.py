@@ -11,8 +11,8 @@ from dataclasses import replace
 from typing import Any
 
 from ptxsim.functional.decoding.declaring import Function, lowering
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.decoding.forms import Form
-from ptxsim.functional.decoding.site import Site
 from ptxsim.functional.isa.comparison import ORDERED
 from ptxsim.functional.isa.integer import WORDS
 from ptxsim.functional.native.lanes import Lanes, clamp, maximum, minimum, regroup, select
@@ -51,11 +51,11 @@ def _part_type(whole: Type, selector: str) -> Type:
     return TYPES[f"{whole.kind}{_PART_BITS[selector[:1]]}"]
 
 
-def _part(site: Site, operand: Operand, type_: Type) -> Source:
+def _part(decoder: Decoder, operand: Operand, type_: Type) -> Source:
     """A byte, a half-word or the word, extended to 64 bits."""
     register, selector = _selected(operand, _PART)
     extend = meaning(_extended, _part_type(type_, selector), int(selector[1:] or 0))
-    return Derived(extend, site.source(register, U32))
+    return Derived(extend, decoder.source(register, U32))
 
 
 def _extended(part: Type, index: int, word: Lanes) -> Lanes:
@@ -83,15 +83,19 @@ def _declare_scalar(function: Function) -> Function:
 
 
 @_declare_scalar
-def scalar(site: Site, d: Operand, a: Operand, b: Operand, *c: Operand) -> Op:
-    form = site.form
+def scalar(decoder: Decoder, d: Operand, a: Operand, b: Operand, *c: Operand) -> Op:
+    form = decoder.form
     d, selector = _selected(d, "" if form.second else _PART)
     if selector and not c:
         raise BadStatement(f".{selector} on the destination needs a fourth operand to merge into")
     result = form.dtype or form.atype
-    sources = [_part(site, a, form.atype), _part(site, b, form.btype), *(site.source(x, result) for x in c)]
+    sources = [
+        _part(decoder, a, form.atype),
+        _part(decoder, b, form.btype),
+        *(decoder.source(x, result) for x in c),
+    ]
     function = meaning(_scalar, form, _part_type(result, selector), int(selector[1:] or 0))
-    return Compute(site.origin, function, sources, site.target(d, U32))
+    return Compute(decoder.origin, function, sources, decoder.target(d, U32))
 
 
 def _signed_word(value: Lanes) -> Lanes:
@@ -135,17 +139,17 @@ def _negated(operand: Operand) -> tuple[Operand, bool]:
     scale="shr7 shr15",
     cost="int_multiply",
 )
-def vmad(site: Site, d: Operand, *operands: Operand) -> Op:
-    form = site.form
+def vmad(decoder: Decoder, d: Operand, *operands: Operand) -> Op:
+    form = decoder.form
     (a, minus_a), (b, minus_b), (c, minus_c) = map(_negated, operands)
     minus_product = minus_a != minus_b
     if (minus_product and minus_c) or (form.po and (minus_a or minus_b or minus_c)):
         raise BadStatement("vmad may negate the product or c, not both, and with .po nothing")
     is_signed = form.atype.is_signed or form.btype.is_signed or minus_product or minus_c
     result = S32 if is_signed else U32
-    sources = [_part(site, a, form.atype), _part(site, b, form.btype), site.source(c, result)]
+    sources = [_part(decoder, a, form.atype), _part(decoder, b, form.btype), decoder.source(c, result)]
     function = meaning(_multiply_add, form, minus_product, minus_c)
-    return Compute(site.origin, function, sources, site.target(d, U32))
+    return Compute(decoder.origin, function, sources, decoder.target(d, U32))
 
 
 def _multiply_add(form: Form, minus_product: bool, minus_c: bool, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
@@ -167,9 +171,9 @@ def _declare_simd(function: Function) -> Function:
 
 
 @_declare_simd
-def simd(site: Site, d: Operand, a: Operand, b: Operand, c: Operand) -> Op:
+def simd(decoder: Decoder, d: Operand, a: Operand, b: Operand, c: Operand) -> Op:
     """Selectors name the highest element first; those of b's register come after those of a's."""
-    form = site.form
+    form = decoder.form
     if not all(isinstance(operand, Symbol) for operand in (a, b, c)):
         raise BadStatement(f"{form.opcode} takes registers, not constants")
     count = int(form.opcode[-1])
@@ -181,7 +185,9 @@ def simd(site: Site, d: Operand, a: Operand, b: Operand, c: Operand) -> Op:
     b_picks = [int(digit) for digit in b_selector[:0:-1]] or range(count, 2 * count)
     written = [index for index in range(count) if not mask or str(index) in mask]
     function = meaning(_simd, form, tuple((index, a_picks[index], b_picks[index]) for index in written))
-    return Compute(site.origin, function, [site.source(x, U32) for x in (a, b, c)], site.target(d, U32))
+    return Compute(
+        decoder.origin, function, [decoder.source(x, U32) for x in (a, b, c)], decoder.target(d, U32)
+    )
 
 
 def _simd(form: Form, picks: tuple[tuple[int, int, int], ...], a: Lanes, b: Lanes, c: Lanes) -> Lanes:

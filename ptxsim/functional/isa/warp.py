@@ -9,8 +9,8 @@ from typing import Any
 
 from ptxsim.config.features import Feature
 from ptxsim.functional.decoding.declaring import Function, bind, lowering
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.decoding.forms import Form, form_with
-from ptxsim.functional.decoding.site import Site
 from ptxsim.functional.native.across import in_lane, mask_of, reduce, shuffle
 from ptxsim.functional.native.lanes import LANE, Lanes, constant, is_nan, select, trailing_zeros
 from ptxsim.functional.native.statements import Variable, loop
@@ -39,10 +39,10 @@ def _among_members(
 def collective(syntax: str, cost: str = "shuffle", **options: Any) -> Callable[[Function], Function]:
     """Declare a form whose last operand is the member mask."""
 
-    def lower(function: Callable[..., Any], site: Site, *operands: Operand) -> Op:
-        target, (*sources, members) = bind(site, operands)
-        combine = meaning(_among_members, function, site.form)
-        return Collective(site.origin, site.origin.instruction.name, combine, members, sources, target)
+    def lower(function: Callable[..., Any], decoder: Decoder, *operands: Operand) -> Op:
+        target, (*sources, members) = bind(decoder, operands)
+        combine = meaning(_among_members, function, decoder.form)
+        return Collective(decoder.origin, decoder.origin.instruction.name, combine, members, sources, target)
 
     def declare(function: Function) -> Function:
         lowering(f"{syntax}, members:b32", cost=cost, **options)(partial(lower, function))
@@ -136,5 +136,5 @@ def _lanes_here(warp: Warp) -> Lanes:
 
 
 @lowering("activemask.b32 d")
-def activemask(site: Site, d: Operand) -> Op:
-    return Action(site.origin, meaning(_lanes_here), target=site.target(d, B32))
+def activemask(decoder: Decoder, d: Operand) -> Op:
+    return Action(decoder.origin, meaning(_lanes_here), target=decoder.target(d, B32))

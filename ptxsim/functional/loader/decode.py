@@ -6,10 +6,10 @@ from typing import cast
 from ptxsim.common.errors import PtxError
 from ptxsim.common.garbage import building_to_keep
 from ptxsim.config.machine import Machine
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.decoding.frame import Frame
 from ptxsim.functional.decoding.image import Image
 from ptxsim.functional.decoding.program import Program
-from ptxsim.functional.decoding.site import Site
 from ptxsim.functional.loader.fusion import fuse
 from ptxsim.functional.loader.selection import select
 from ptxsim.functional.state.simt import fall_through
@@ -97,9 +97,9 @@ def _decode_statements(frame: Frame, outer: Names, problems: Problems) -> list[O
 def _decode_instruction(frame: Frame, names: Names, instruction: Instruction) -> Sequence[Op | Label]:
     machine = frame.program.machine
     declaration, form = select(instruction, machine.name, machine.architecture)
-    site = Site(frame, names, instruction, declaration, form)
-    ops = declaration.lower(site, *instruction.operands)
-    return [*site.preludes, ops] if isinstance(ops, Op) else [*site.preludes, *ops]
+    decoder = Decoder(frame, names, instruction, declaration, form)
+    ops = declaration.lower(decoder, *instruction.operands)
+    return [*decoder.preludes, ops] if isinstance(ops, Op) else [*decoder.preludes, *ops]
 
 
 def _form_blocks(frame: Frame, items: list[Op | Label]) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from ptxsim.common.arrays import Array
-from ptxsim.functional.decoding.site import Site
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.device_runtime import CONFIGURE_CHILD, DeviceRuntime
 from ptxsim.functional.executor import Executor
 from ptxsim.functional.lanes import lanes_in
@@ -101,7 +101,7 @@ class _Caller:
         return bytes(text[:longest])
 
     @property
-    def site(self) -> CallSite:
+    def decoder(self) -> CallSite:
         return CallSite(self.executor.launch.program.module, self.op.instruction)
 
     @property
@@ -151,14 +151,14 @@ def _assertfail(caller: _Caller, condition: int, file: int, line: int, function:
 
 def _malloc(caller: _Caller, size: int) -> int:
     heap = caller.heap
-    if address := heap.allocate(size, caller.site):
+    if address := heap.allocate(size, caller.decoder):
         start = address - heap.buffer.base
         caller.witness.allocated(heap.buffer, range(start, start + size))
     return address
 
 
 def _free(caller: _Caller, address: int) -> int:
-    if address and not caller.heap.release(address, caller.site):
+    if address and not caller.heap.release(address, caller.decoder):
         problem = f"frees address {address:#x}, which malloc did not give"
         if block := caller.heap.block_around(address):
             problem = f"frees {block}" + (", a second time" if block.freed_at else "")
@@ -207,7 +207,7 @@ SYSTEM_CALLS = {
 }
 
 
-def system_call(site: Site, name: str, arguments: list[Argument], results: list[Argument]) -> list[Op]:
+def system_call(decoder: Decoder, name: str, arguments: list[Argument], results: list[Argument]) -> list[Op]:
     call = SYSTEM_CALLS[name]
     sizes = list(map(size_of, arguments)), list(map(size_of, results))
     if sizes != (call.argument_sizes, call.result_sizes):
@@ -217,11 +217,11 @@ def system_call(site: Site, name: str, arguments: list[Argument], results: list[
     if any(isinstance(part, Register) and part.held is PRED for each in arguments + results for part in each):
         raise BadStatement(f"{name} takes no predicates")
     if call.uses_heap:
-        Heap.of(site.program.image.memory)  # so that a lack of room shows before the launch
+        Heap.of(decoder.program.image.memory)  # so that a lack of room shows before the launch
 
     # The call must see the thread's earlier stores, and must not give away memory that they are bound for.
-    fence = Wait(site.costing("fence"), meaning(notice), "fence", Ordering("release", "gpu"))
-    op = SystemCall(site.origin, meaning(to_host), arguments, results)
+    fence = Wait(decoder.costing("fence"), meaning(notice), "fence", Ordering("release", "gpu"))
+    op = SystemCall(decoder.origin, meaning(to_host), arguments, results)
     op.host, op.only_prints = partial(_perform, call), call.function in (_vprintf, _assertfail)
     return [fence, op]
 

@@ -1,1 +1,1 @@
-"""What all parts of the machine build on: time, counters, steps and warps. mypyc compiles them."""
+"""What all parts of the machine build on: time, counters, machine ops and warps. All are compiled."""

@@ -90,7 +90,7 @@ class Execution:
         return self._of_warp(slot, _BLOCKED) != 0
 
     def passing(self, slot: i64, guard: i64) -> i64:
-        """The active lanes in which a step's guard holds."""
+        """The active lanes in which a machine op's guard holds."""
         flags: i64 = ALL_LANES
         if guard:
             flags = self._of_warp(slot, guard) if guard > 0 else ~self._of_warp(slot, -guard)

@@ -7,7 +7,7 @@ from typing import final
 from mypy_extensions import i64
 
 from ptxsim.timing.core.event_queue import Event
-from ptxsim.timing.core.steps import Step
+from ptxsim.timing.core.machine_ops import MachineOp
 from ptxsim.timing.core.warp import Warp
 
 
@@ -19,31 +19,31 @@ class InFlight:
     after it has issued must `expect_reply` or give it a `sequel`, or it will be used again.
     """
 
-    def __init__(self, warp: Warp, step: Step, now: i64) -> None:
+    def __init__(self, warp: Warp, op: MachineOp, now: i64) -> None:
         self.warp = warp
-        self.step = step
+        self.op = op
         self.issued_at = now
         self.performed_at = now  # in L2, if it goes there
-        self.done_at: i64 = now + step.latency
+        self.done_at: i64 = now + op.latency
         self.unserved: i64 = 0
         self.unfinished: i64 = 1
         self.sequel: Event | None = None  # happens when it finishes, and then lands it
 
-    def begin_again(self, warp: Warp, step: Step, now: i64) -> None:
-        self.warp, self.step, self.issued_at, self.performed_at = warp, step, now, now
-        self.done_at, self.unfinished = now + step.latency, 1
+    def begin_again(self, warp: Warp, op: MachineOp, now: i64) -> None:
+        self.warp, self.op, self.issued_at, self.performed_at = warp, op, now, now
+        self.done_at, self.unfinished = now + op.latency, 1
 
     def expect_reply(self) -> None:
         """`served` and `finished` are each owed one more call."""
         if not self.unserved:
-            self.warp.await_bytes(self.step)
+            self.warp.await_bytes(self.op)
         self.unserved += 1
         self.unfinished += 1
 
     def served(self) -> None:
         self.unserved -= 1
         if not self.unserved:
-            self.warp.got_bytes(self.step)
+            self.warp.got_bytes(self.op)
 
     def finishes_at(self, cycle: i64) -> None:
         self.done_at = max(self.done_at, cycle)
@@ -54,7 +54,7 @@ class InFlight:
         if self.unfinished:
             return
         warp = self.warp
-        warp.expect(self.step, self.done_at)
+        warp.expect(self.op, self.done_at)
         if self.sequel is None:
             warp.sm.land(warp, self.done_at)
         else:

@@ -7,7 +7,7 @@ from typing import Any, final
 
 from mypy_extensions import i64
 
-from ptxsim.timing.core.footprints import Footprint
+from ptxsim.timing.core.coalescer import AccessPattern
 
 
 @final
@@ -28,14 +28,14 @@ class Mover:
         transfer: bytes,
         warp: object,
         address: i64,
-        footprint: Footprint,
+        pattern: AccessPattern,
         data: bytes,
         lanes: i64,
         receives: bool,
     ) -> None:
         """Act at the access's offsets from an address. If it `receives`, the op's registers are written."""
         native = self._native
-        native(transfer, warp, address, footprint.packed(), data, lanes, receives)
+        native(transfer, warp, address, pattern.packed(), data, lanes, receives)
 
     def hold_line(self, contents: bytes) -> i64:
         """Return the address of a copy of a line, which lasts until the next call."""

@@ -6,7 +6,7 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from ptxsim.timing.core.event_queue import NEVER, EventQueue, Inert
-from ptxsim.timing.core.steps import PIPES
+from ptxsim.timing.core.machine_ops import PIPES
 
 PIPE_BITS: Final = 4
 PIPE_MASK: Final = (1 << PIPE_BITS) - 1

@@ -5,12 +5,12 @@ from typing import Final, final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
+from ptxsim.timing.core.machine_ops import MachineOp
 from ptxsim.timing.core.stalls import COLUMNS
-from ptxsim.timing.core.steps import Step
 from ptxsim.timing.core.warp import ThreadBlock, Warp
 
 BLOCK_FIELDS: Final = ["sm", "place", "block", "start", "end"]
-ISSUE_FIELDS: Final = ["sm", "place", "block", "warp", "step", "cycle"]
+ISSUE_FIELDS: Final = ["sm", "place", "block", "warp", "op", "cycle"]
 MOST_ROWS: Final = 100_000
 _SMS_FOLLOWED: Final = 2
 
@@ -29,7 +29,7 @@ class Trace:
             for value in (block.sm.number, block.place, block.number, block.starts_at, block.ends_at):
                 self.blocks = append(self.blocks, value)
 
-    def note_issue(self, warp: Warp, step: Step, now: i64) -> None:
+    def note_issue(self, warp: Warp, op: MachineOp, now: i64) -> None:
         block = warp.block
         if block.sm.number not in self._followed:
             if len(self._followed) == _SMS_FOLLOWED:
@@ -41,7 +41,7 @@ class Trace:
                 block.place,
                 block.number,
                 warp.number,
-                step.counters_at // COLUMNS,
+                op.counters_at // COLUMNS,
                 now,
             ):
                 self.issues = append(self.issues, value)

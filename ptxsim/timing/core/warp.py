@@ -12,9 +12,9 @@ from ptxsim.timing.core.copy_queue import BulkGroups, CopyQueue
 from ptxsim.timing.core.counters import Counters
 from ptxsim.timing.core.event_queue import NEVER, EventQueue
 from ptxsim.timing.core.lines import SECTOR_BYTES
+from ptxsim.timing.core.machine_ops import NO_PIPE, MachineOp
 from ptxsim.timing.core.mover import Mover
 from ptxsim.timing.core.stalls import BARRIER, LONG_SCOREBOARD, WAIT
-from ptxsim.timing.core.steps import NO_PIPE, Step
 from ptxsim.timing.core.sub_core import SubCore
 from ptxsim.timing.core.sync_history import SyncHistory
 from ptxsim.timing.core.tags import CONSTANT_LINE_BYTES, TagCache
@@ -100,10 +100,10 @@ class Warp:
     sub_core: SubCore
 
     def __init__(
-        self, block: ThreadBlock, number: i64, slot: i64, address: object, first: Step, threads: i64
+        self, block: ThreadBlock, number: i64, slot: i64, address: object, first: MachineOp, threads: i64
     ) -> None:
         # What every instruction touches lies together, for the host's cache.
-        self.step: Step | None = first
+        self.op: MachineOp | None = first
         self.address = address  # of its record; boxed once, for the calls of native code
         self.sm = block.sm
         self.threads = threads  # that are active
@@ -111,7 +111,7 @@ class Warp:
         self.scoreboard = vec[i64]()
         self.not_before: i64 = 0
         self.reason: i64 = WAIT  # for `not_before`
-        self.operands: i64 = 0  # the latest scoreboard entry that its step waits for
+        self.operands: i64 = 0  # the latest scoreboard entry that its next op waits for
         self.free_since: i64 = 0  # when its last instruction had issued
         self.holds: i64 = 0  # reasons to wait that have no known end
         self.chunk: i64 = first.chunk
@@ -120,7 +120,7 @@ class Warp:
         self.done_at: i64 = 0  # of the flights that have finished
         self.has_drained = False
         self.may_wake_at_once = False
-        self.is_starved = False  # its step touches such a register
+        self.is_starved = False  # its next op touches such a register
         self.is_at_barrier = False
         self.has_exited = False
         self.is_stepped = False  # by a debugger, so it waits for all its results
@@ -135,7 +135,7 @@ class Warp:
     @property
     def is_blocked(self) -> bool:
         """It waits for other warps, or has nothing left to issue."""
-        return self.step is None or (self.holds > 0 and not self.is_starved)
+        return self.op is None or (self.holds > 0 and not self.is_starved)
 
     @property
     def awaits_memory(self) -> bool:
@@ -143,23 +143,23 @@ class Warp:
         is_pending = self.operands >> REASON_BITS > self.sm.events.now
         return self.is_starved or (is_pending and reason == LONG_SCOREBOARD)
 
-    def await_bytes(self, step: Step) -> None:
+    def await_bytes(self, op: MachineOp) -> None:
         """The scoreboard knows only the instructions that are left, so folded ops wait by this."""
-        for entry in step.serves:
+        for entry in op.serves:
             self.scoreboard[entry] += 1
-        self.unserved += len(step.serves)
+        self.unserved += len(op.serves)
 
-    def got_bytes(self, step: Step) -> None:
-        for entry in step.serves:
+    def got_bytes(self, op: MachineOp) -> None:
+        for entry in op.serves:
             self.scoreboard[entry] -= 1
-        self.unserved -= len(step.serves)
-        if self.is_starved and len(step.serves):
+        self.unserved -= len(op.serves)
+        if self.is_starved and len(op.serves):
             self.is_starved = False
             self.release(self.sm.shared_events.now)
 
-    def lacks_bytes(self, step: Step) -> bool:
+    def lacks_bytes(self, op: MachineOp) -> bool:
         if self.unserved:
-            for entry in step.touches:
+            for entry in op.touches:
                 if self.scoreboard[entry]:
                     return True
         return False
@@ -197,19 +197,19 @@ class Warp:
         self.sub_core.wake_at(self.update_readiness())
 
     def update_readiness(self) -> i64:
-        step = self.step
-        if step is None or self.holds:
+        op = self.op
+        if op is None or self.holds:
             self.sub_core.post(self.position, NEVER, NO_PIPE)
             return NEVER
         operands: i64 = 0
-        for entry in step.waits_for:
+        for entry in op.waits_for:
             operands = max(operands, self.scoreboard[entry])
         self.operands = operands
         ready = max(self.not_before, operands >> REASON_BITS)
-        self.sub_core.post(self.position, ready, step.pipe)
+        self.sub_core.post(self.position, ready, op.pipe)
         return ready
 
-    def expect(self, step: Step, cycle: i64) -> None:
-        """Note when the registers that a step writes will be ready."""
-        for entry in step.writes:
-            self.scoreboard[entry] = cycle << REASON_BITS | step.result_reason
+    def expect(self, op: MachineOp, cycle: i64) -> None:
+        """Note when the registers that an op writes will be ready."""
+        for entry in op.writes:
+            self.scoreboard[entry] = cycle << REASON_BITS | op.result_reason

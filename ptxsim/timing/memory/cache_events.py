@@ -61,6 +61,6 @@ class Tap:
 
     def see(self, event: str, level: int, line: int, sectors: int, request: Request) -> None:
         if sectors and line in self.lines:
-            tell, lanes = self.tell, request.footprint.lanes
+            tell, lanes = self.tell, request.pattern.lanes
             cause = Cause(request.op, request.sm, request.block, request.warp, lanes, request)
             tell(event, level, line, sectors, cause)

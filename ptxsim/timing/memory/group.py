@@ -98,9 +98,9 @@ class GroupCache:
         self.number = number
         self.last_arrival: dict[int, int] = {}
         self._memory = memory
-        self._chip = chip = memory.chip
+        self._grid = grid = memory.grid
         self._tap = memory.tap
-        self._latency: int = chip.settings.group.latency
+        self._latency: int = grid.settings.group.latency
         self._lines: OrderedDict[int, list[Supply | None]] = OrderedDict()  # the least recently used first
 
     def invalidate(self) -> None:
@@ -115,7 +115,7 @@ class GroupCache:
         """The line that a sector is served from; empty if there is none."""
         supplies = self._lines.get(line)
         supply = None if supplies is None else supplies[sector]
-        return supply.data if supply is not None and supply.back_at <= self._chip.events.now else b""
+        return supply.data if supply is not None and supply.back_at <= self._grid.events.now else b""
 
     def claimed(self, line: int) -> int:
         """The sectors that are here or on their way."""
@@ -140,8 +140,8 @@ class GroupCache:
         if policy.may_hit and line in self._lines:
             self._lines.move_to_end(line)
             missing = self._serve(fill, request, flight.warp.block.syncs)
-        self._chip.counters.group_sectors += count(fill.sectors)
-        self._chip.counters.group_sector_hits += count(fill.sectors & ~missing)
+        self._grid.counters.group_sectors += count(fill.sectors)
+        self._grid.counters.group_sector_hits += count(fill.sectors & ~missing)
         self._see("load miss", line, missing, request)
         if policy.drops:
             self.drop(line, fill.sectors, request)

@@ -9,8 +9,8 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from ptxsim.functional.memory.buffers import REGION_BITS
-from ptxsim.timing.core.chip import Chip
 from ptxsim.timing.core.counters import Counters
+from ptxsim.timing.core.grid import GridContext
 from ptxsim.timing.core.lines import LINE_BITS, LINE_BYTES
 from ptxsim.timing.core.policies import routes
 from ptxsim.timing.memory.cache_events import StaleHit, Tap
@@ -26,7 +26,7 @@ _RECENT_REGIONS: Final = 256
 class Hierarchy:
     def __init__(
         self,
-        chip: Chip,
+        grid: GridContext,
         memory: Any,
         egress: Egress,
         first_cache: i64,
@@ -34,18 +34,18 @@ class Hierarchy:
         on_stale_hit: Callable[[StaleHit], None],
     ) -> None:
         """It takes a GlobalMemory. Its L1s are numbered from `first_cache`, apart from other grids'."""
-        self.chip = chip
-        self.gpu: i64 = chip.launch.memory.gpu
+        self.grid = grid
+        self.gpu: i64 = grid.launch.memory.gpu
         self.egress = egress
         self.first_cache = first_cache
-        self.l2 = L2(chip.settings, memory.contents_of(self.gpu), chip.counters)
+        self.l2 = L2(grid.settings, memory.contents_of(self.gpu), grid.counters)
         self.l1_lines = l1_lines
-        self.group_lines: i64 = chip.settings.group.size // LINE_BYTES
+        self.group_lines: i64 = grid.settings.group.size // LINE_BYTES
         self.on_stale_hit = on_stale_hit
         self.tap: Tap | None = None  # to be set before the start
         self.lookahead: i64 = 0  # how far L2 may have run ahead of an SM
         self.local_region: Region = memory.local_region(self.gpu)
-        self.local_policy = routes(chip.settings)["load"]
+        self.local_policy = routes(grid.settings)["load"]
         self._memory = memory
         self._remotes: dict[int, Remote] = {}
         self._recent = vec[Region]([self.local_region] * _RECENT_REGIONS)  # a dict would box each address
@@ -58,7 +58,7 @@ class Hierarchy:
 
     def remote(self, home: int) -> Remote:
         if home not in self._remotes:
-            settings, memory = self.chip.settings, self._memory
+            settings, memory = self.grid.settings, self._memory
             l2 = L2(settings, memory.contents_of(home), Counters(memory.links_of(home)))
             self._remotes[home] = Remote(settings, l2, memory.links_of(self.gpu), memory.links_of(home), home)
         return self._remotes[home]

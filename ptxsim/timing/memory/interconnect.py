@@ -10,8 +10,8 @@ from mypy_extensions import i64
 
 from ptxsim.timing.core.event_queue import Event
 from ptxsim.timing.core.lines import SECTOR_BYTES
+from ptxsim.timing.core.machine_ops import MachineOp
 from ptxsim.timing.core.stalls import LG_THROTTLE
-from ptxsim.timing.core.steps import Step
 from ptxsim.timing.core.warp import Multiprocessor, Warp
 from ptxsim.timing.memory.cache_events import Tap
 from ptxsim.timing.memory.hierarchy import Hierarchy
@@ -88,9 +88,9 @@ class _Window:
 class _Drain:
     """A warp that waits for the replies to all earlier packets, and then for its fence's latency."""
 
-    def __init__(self, warp: Warp, step: Step, loads: _Window, writes: _Window, earliest: i64) -> None:
+    def __init__(self, warp: Warp, op: MachineOp, loads: _Window, writes: _Window, earliest: i64) -> None:
         self.warp = warp
-        self.step = step
+        self.op = op
         self.loads_before = loads.sent
         self.writes_before = writes.sent
         self.unanswered = loads.unanswered + writes.unanswered
@@ -102,8 +102,8 @@ class Port:
     """One SM's packets. Those for one line reach L2 in order; all others may overtake each other."""
 
     def __init__(self, memory: Hierarchy, sm: Multiprocessor, group_order: dict[int, int] | None) -> None:
-        chip = memory.chip
-        settings, counters = chip.settings, chip.counters
+        grid = memory.grid
+        settings, counters = grid.settings, grid.counters
         self.sm = sm.number
         self.cache: i64 = memory.first_cache + sm.number
         self.gpu = memory.gpu
@@ -111,15 +111,15 @@ class Port:
         self.l2: L2 = memory.l2
         self.side: i64 = sm.number % memory.l2.sides
         self.tap: Tap | None = memory.tap
-        self.events = chip.events
-        self.mover = chip.mover
+        self.events = grid.events
+        self.mover = grid.mover
         self.lookahead = memory.lookahead
         self._own_events = sm.events
         self.l1_latency: i64 = settings.l1.latency
         self.last_reply_at: i64 = 0
         self.last_arrival_at: i64 = 0
         self._tracked_arrive_by: i64 = 0  # the packets whose replies a release waits for
-        self._jitter = chip.jitter
+        self._jitter = grid.jitter
         self._travel: i64 = settings.interconnect.latency
         self._outward = counters.link(
             "outward", sm.number, settings.interconnect.request_bytes_per_cycle / SECTOR_BYTES
@@ -131,7 +131,7 @@ class Port:
         self._writes = _Window(settings.l1.stores_in_flight)
         # By line. One SM's link keeps order by itself, unless jitter or a relay holds a packet back.
         self._last_arrival: dict[int, int] = {} if group_order is None else group_order
-        self._must_keep_order: bool = chip.jitter.is_on or group_order is not None
+        self._must_keep_order: bool = grid.jitter.is_on or group_order is not None
         self._drains: list[_Drain] = []
 
     def leave_windows(self) -> None:
@@ -237,15 +237,15 @@ class Port:
                 drain.ends_at = max(drain.ends_at, back_at)
         self._end_drains()
 
-    def release_when_drained(self, warp: Warp, step: Step) -> None:
+    def release_when_drained(self, warp: Warp, op: MachineOp) -> None:
         """Let a held warp go once every access that the SM has made so far is complete."""
         earliest = max(self._own_events.now, self.last_reply_at)
-        self._drains.append(_Drain(warp, step, self._loads, self._writes, earliest))
+        self._drains.append(_Drain(warp, op, self._loads, self._writes, earliest))
         self._end_drains()
 
     def _end_drains(self) -> None:
         while self._drains and not self._drains[0].unanswered:
             drain = self._drains.pop(0)
             # Only now have its loads read their flags, which may stand for later remote stores.
-            ends_at = self.memory.egress.earliest_release(drain.ends_at, drain.step.is_system_wide)
-            drain.warp.release(ends_at + drain.step.fence_latency)
+            ends_at = self.memory.egress.earliest_release(drain.ends_at, drain.op.is_system_wide)
+            drain.warp.release(ends_at + drain.op.fence_latency)

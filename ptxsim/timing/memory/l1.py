@@ -10,13 +10,13 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
+from ptxsim.timing.core.coalescer import AccessPattern
 from ptxsim.timing.core.event_queue import Inert
-from ptxsim.timing.core.footprints import Footprint
 from ptxsim.timing.core.in_flight import InFlight
 from ptxsim.timing.core.lines import ALL_SECTORS, SECTORS, blend_sectors, count
 from ptxsim.timing.core.links import FRACTION_BITS, ticks
+from ptxsim.timing.core.machine_ops import MachineOp
 from ptxsim.timing.core.stalls import LONG_SCOREBOARD, SECTORS_HIT
-from ptxsim.timing.core.steps import Step
 from ptxsim.timing.core.warp import Multiprocessor, Warp
 from ptxsim.timing.memory.cache_events import GROUP, OWN, Cause, StaleHit, Tap
 from ptxsim.timing.memory.fills import Fill
@@ -35,10 +35,10 @@ class L1:
     """Fully associative."""
 
     def __init__(self, memory: Hierarchy, sm: Multiprocessor, group: GroupCache | None) -> None:
-        self._chip = chip = memory.chip
-        settings = chip.settings
+        self._grid = grid = memory.grid
+        settings = grid.settings
         self._memory = memory
-        self._counters = chip.counters
+        self._counters = grid.counters
         self._capacity: i64 = memory.l1_lines
         self._lines = TagArray()
         self.latency: i64 = settings.l1.latency
@@ -92,13 +92,13 @@ class L1:
         self._plant(nobody, line, ALL_SECTORS)
         nobody.region.readers.note(line, self.port.cache)
 
-    def look_up(self, footprint: Footprint, lines: i64, now: i64) -> i64:
+    def look_up(self, pattern: AccessPattern, lines: i64, now: i64) -> i64:
         """Pass a warp's access through the tags and the banks, and return when it has passed."""
         stage = self._data_stage
         duration = max(
-            footprint.wavefronts() * stage.unit, stage.unit + (lines - _LINES_AT_ONCE) * self._tag_ticks
+            pattern.wavefronts() * stage.unit, stage.unit + (lines - _LINES_AT_ONCE) * self._tag_ticks
         )
-        self._counters.l1_wavefronts += footprint.wavefronts()
+        self._counters.l1_wavefronts += pattern.wavefronts()
         return stage.occupy(now, duration) + max((duration >> FRACTION_BITS) - 1, 0)
 
     def load(self, request: Read, flight: InFlight, line: i64, sectors: i64, cycle: i64) -> None:
@@ -111,7 +111,7 @@ class L1:
         if latest is not None and (policy.drops or (missing and policy.allocates)):
             self._drop(latest, sectors if policy.drops else missing, request)
         flight.finishes_at(cycle + self.latency)
-        self._chip.pc_counters[flight.step.counters_at + SECTORS_HIT] += count(sectors & ~missing)
+        self._grid.pc_counters[flight.op.counters_at + SECTORS_HIT] += count(sectors & ~missing)
         if not isinstance(request, LocalAccess):
             self._counters.load_sectors += count(sectors)
             self._counters.load_sector_hits += count(sectors & ~missing)
@@ -148,13 +148,13 @@ class L1:
         flight.performed_at = max(flight.performed_at, packet.arrives_at)
 
     def atomic(self, request: Write, flight: InFlight, line: i64, part: i64, turns: i64, cycle: i64) -> None:
-        step = flight.step
-        packet = AtomicPacket(self.port, request, flight, line, part, turns * step.atomic_in_l2)
-        sectors, least_ticks = count(packet.sectors), turns * step.atomic_in_sm
+        op = flight.op
+        packet = AtomicPacket(self.port, request, flight, line, part, turns * op.atomic_in_l2)
+        sectors, least_ticks = count(packet.sectors), turns * op.atomic_in_sm
         self.drop_copies(packet)
-        if step.drains and step.invalidates:
+        if op.drains and op.invalidates:
             self._relays[line] = flight.warp
-            self.port.send_relay(packet, sectors, least_ticks, step.is_system_wide, cycle)
+            self.port.send_relay(packet, sectors, least_ticks, op.is_system_wide, cycle)
         else:
             self.port.send_write(packet, sectors, least_ticks, cycle)
         flight.performed_at = max(flight.performed_at, packet.arrives_at)
@@ -163,7 +163,7 @@ class L1:
         """Whether it may read what an `acq_rel` atomic wrote, before that one has emptied the L1."""
         if not self._relays:
             return False
-        parts = request.footprint.parts()
+        parts = request.pattern.parts()
         return any(request.first_line + parts[index] in self._relays for index in range(0, len(parts), 2))
 
     def spill(self, request: LocalAccess, line: i64, sectors: i64, cycle: i64) -> None:
@@ -253,15 +253,15 @@ class L1:
 class Acquisition(Inert):
     """An acquire has its value: only now may later accesses issue, into an empty L1."""
 
-    def __init__(self, l1: L1, warp: Warp, step: Step, lanes: i64) -> None:
+    def __init__(self, l1: L1, warp: Warp, op: MachineOp, lanes: i64) -> None:
         self._l1 = l1
         self._warp = warp
-        self._step = step
+        self._op = op
         self._lanes = lanes
-        warp.hold(step.stall_reason if step.stall else LONG_SCOREBOARD)
+        warp.hold(op.stall_reason if op.stall else LONG_SCOREBOARD)
 
     def fire(self, now: int) -> None:
         warp = self._warp
-        self._l1.acquire(warp, self._step.op, self._lanes)
+        self._l1.acquire(warp, self._op.ir_op, self._lanes)
         warp.release(now)
         warp.sm.land(warp, now)

@@ -6,8 +6,8 @@ from typing import final
 
 from mypy_extensions import i64
 
+from ptxsim.timing.core.coalescer import lanes_of, sectors_of
 from ptxsim.timing.core.event_queue import NEVER
-from ptxsim.timing.core.footprints import lanes_of, sectors_of
 from ptxsim.timing.core.in_flight import InFlight
 from ptxsim.timing.core.lines import LANES, LINE_BYTES, count
 from ptxsim.timing.memory.cache_events import COHERENT
@@ -103,11 +103,11 @@ class WritePacket(Packet):
 
     def mask(self) -> bytes:
         """A line of bytes: 0xff where it writes."""
-        mask, footprint, shift = bytearray(LINE_BYTES), self.request.footprint, self.request.shift(self.line)
+        mask, pattern, shift = bytearray(LINE_BYTES), self.request.pattern, self.request.shift(self.line)
         for lane in range(LANES):
             if self.lanes >> lane & 1:
-                for byte in range(footprint.size):
-                    mask[footprint.offsets[lane] + shift + byte] = 0xFF
+                for byte in range(pattern.size):
+                    mask[pattern.offsets[lane] + shift + byte] = 0xFF
         return bytes(mask)
 
 
@@ -139,7 +139,7 @@ class AtomicPacket(WritePacket):
     ) -> None:
         super().__init__(port, request, flight, line, part)
         self._duration = duration
-        self._awaited_by = flight if len(flight.step.serves) or flight.step.invalidates else None
+        self._awaited_by = flight if len(flight.op.serves) or flight.op.invalidates else None
         if self._awaited_by is not None:
             flight.expect_reply()
 
@@ -149,7 +149,7 @@ class AtomicPacket(WritePacket):
     def reach_l2(self, now: i64) -> None:
         port, flight, region = self.port, self._awaited_by, self.request.region
         self.has_arrived, self._awaited_by = True, None
-        self.write(flight is not None and len(flight.step.serves) > 0)
+        self.write(flight is not None and len(flight.op.serves) > 0)
         leaves_at = self.l2().update(region.tags, self.line, self.sectors, port.side, self._duration, now)
         back_at = port.complete_write(self, leaves_at, i64(0) if flight is None else count(self.sectors), now)
         if flight is not None:

@@ -7,7 +7,7 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-from ptxsim.timing.core.footprints import Footprint
+from ptxsim.timing.core.coalescer import AccessPattern
 from ptxsim.timing.core.in_flight import InFlight
 from ptxsim.timing.core.lines import LINE_BITS
 from ptxsim.timing.core.mover import Mover
@@ -18,13 +18,13 @@ _EVERY_BYTE: Final = b"\xff" * 128
 
 
 class Request:
-    """Its footprint counts from `first_line`. With no flight, it stands for whatever left a cache warm."""
+    """Its pattern counts from `first_line`. With no flight, it stands for whatever left a cache warm."""
 
     def __init__(
-        self, flight: InFlight | None, region: Region, footprint: Footprint, first_line: i64, policy: Policy
+        self, flight: InFlight | None, region: Region, pattern: AccessPattern, first_line: i64, policy: Policy
     ) -> None:
         self.region = region
-        self.footprint = footprint
+        self.pattern = pattern
         self.first_line = first_line
         self.policy = policy
         self.used = _EVERY_BYTE  # of a partial read, a mask of bytes for each lane
@@ -36,11 +36,11 @@ class Request:
         self.on_arrival: Callable[[int], None] | None = None  # told each line that reaches L2
         if flight is not None:
             warp = flight.warp
-            self.op, self.issued_at = flight.step.op, flight.issued_at
+            self.op, self.issued_at = flight.op.ir_op, flight.issued_at
             self.sm, self.block, self.warp = warp.sm.number, warp.block.number, warp.number
 
     def shift(self, line: i64) -> i64:
-        """From the offsets of its footprint to those in one of its lines."""
+        """From the offsets of its pattern to those in one of its lines."""
         return self.first_line - line << LINE_BITS
 
 
@@ -51,15 +51,15 @@ class Read(Request):
         if len(data) or self.region.has_changed(line):
             mover, lanes = (
                 flight.warp.sm.mover,
-                self.footprint.lanes_in(line - self.first_line, sectors),
+                self.pattern.lanes_in(line - self.first_line, sectors),
             )
             address = mover.hold_line(self.region.spelled_out(line, data)) + self.shift(line)
             self.correct(flight, mover, address, lanes)
 
     def correct(self, flight: InFlight, mover: Mover, address: i64, lanes: i64) -> None:
-        step = flight.step
-        if len(step.serves):
-            mover.move(step.transfer, flight.warp.address, address, self.footprint, self.used, lanes, True)
+        op = flight.op
+        if len(op.serves):
+            mover.move(op.transfer, flight.warp.address, address, self.pattern, self.used, lanes, True)
 
 
 @final
@@ -81,16 +81,16 @@ class WarpWrite(Write):
     """A store or an atomic."""
 
     def __init__(
-        self, flight: InFlight, region: Region, footprint: Footprint, first_line: i64, data: bytes
+        self, flight: InFlight, region: Region, pattern: AccessPattern, first_line: i64, data: bytes
     ) -> None:
-        super().__init__(flight, region, footprint, first_line, flight.step.policy)
+        super().__init__(flight, region, pattern, first_line, flight.op.policy)
         self._mover = flight.warp.sm.mover
-        self._transfer = flight.step.transfer
+        self._transfer = flight.op.transfer
         self._warp_address = flight.warp.address
         self._data = data
 
     def perform(self, line: i64, lanes: i64, line_address: i64, receives: bool) -> None:
         address = line_address + self.shift(line)
         self._mover.move(
-            self._transfer, self._warp_address, address, self.footprint, self._data, lanes, receives
+            self._transfer, self._warp_address, address, self.pattern, self._data, lanes, receives
         )

@@ -6,9 +6,9 @@ from typing import final
 
 from mypy_extensions import i64
 
+from ptxsim.timing.core.coalescer import NOTHING, AccessPattern
 from ptxsim.timing.core.copy_queue import BulkGroups, CopyQueue
 from ptxsim.timing.core.event_queue import Event
-from ptxsim.timing.core.footprints import NOTHING, Footprint
 from ptxsim.timing.core.in_flight import InFlight
 from ptxsim.timing.core.mover import Mover
 from ptxsim.timing.core.stalls import LONG_SCOREBOARD
@@ -34,20 +34,20 @@ class Landing(Event):
 
     def __init__(self, flight: InFlight) -> None:
         self._warp = flight.warp
-        self._transfer = flight.step.landing
+        self._transfer = flight.op.landing
         self._queue = queue_of(flight.warp)
         self._number = self._queue.issue()
-        self.footprint: Footprint = NOTHING
+        self.pattern: AccessPattern = NOTHING
         self.address: i64 = 0
         self.words = b""
         self.corrections: list[tuple[int, bytes]] = []  # lanes, and the words that a cache served them
 
     def fire(self, now: int) -> None:
-        warp, footprint = self._warp, self.footprint
+        warp, pattern = self._warp, self.pattern
         mover = warp.sm.mover
-        mover.move(self._transfer, warp.address, self.address, footprint, self.words, footprint.lanes, False)
+        mover.move(self._transfer, warp.address, self.address, pattern, self.words, pattern.lanes, False)
         for lanes, words in self.corrections:
-            mover.move(self._transfer, warp.address, self.address, footprint, words, lanes, False)
+            mover.move(self._transfer, warp.address, self.address, pattern, words, lanes, False)
         self._queue.landed(self._number, now)
         warp.sm.land(warp, now)
 
@@ -62,9 +62,7 @@ def landing_of(flight: InFlight) -> Landing:
 @final
 class CopyRead(Read):
     def correct(self, flight: InFlight, mover: Mover, address: i64, lanes: i64) -> None:
-        mover.move(
-            flight.step.transfer, flight.warp.address, address, self.footprint, self.used, lanes, False
-        )
+        mover.move(flight.op.transfer, flight.warp.address, address, self.pattern, self.used, lanes, False)
         landing_of(flight).corrections.append((lanes, mover.found()))
 
 

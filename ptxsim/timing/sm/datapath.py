@@ -8,8 +8,8 @@ from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from ptxsim.config.settings import Settings
-from ptxsim.timing.core.chip import Chip
 from ptxsim.timing.core.event_queue import EventQueue
+from ptxsim.timing.core.grid import GridContext
 from ptxsim.timing.sm.scheduler import Scheduler
 from ptxsim.timing.sm.scheduling import SCHEDULING_POLICIES
 
@@ -52,14 +52,14 @@ class Datapath:
         self._free_registers -= blocks * needs.registers
         self._free_shared -= blocks * needs.shared
 
-    def scheduler_for(self, hardware_warp: i64, chip: Chip) -> Scheduler:
+    def scheduler_for(self, hardware_warp: i64, grid: GridContext) -> Scheduler:
         number = hardware_warp % self._scheduler_count
         while number >= len(self.schedulers):
-            settings = chip.settings.scheduler
+            settings = grid.settings.scheduler
             kind = SCHEDULING_POLICIES.get(settings.policy, settings.policy)
             policy = None if kind is None else kind(settings.warp_limit)
             self.schedulers = append(
-                self.schedulers, Scheduler(chip, self.events, len(self.schedulers), policy)
+                self.schedulers, Scheduler(grid, self.events, len(self.schedulers), policy)
             )
         return self.schedulers[number]
 

@@ -7,9 +7,9 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
+from ptxsim.timing.core.coalescer import ABSENT, AccessPattern
 from ptxsim.timing.core.event_queue import Event, EventQueue, Inert
 from ptxsim.timing.core.execution import Execution
-from ptxsim.timing.core.footprints import ABSENT, Footprint
 from ptxsim.timing.core.in_flight import InFlight
 from ptxsim.timing.core.stalls import SLEEPING
 
@@ -57,9 +57,9 @@ class Mbarriers(Inert):
         if self._is_ticking:
             self._events.add(now + _TICK, self)
 
-    def note_updates(self, footprint: Footprint, base: i64, seen_at: i64) -> None:
+    def note_updates(self, pattern: AccessPattern, base: i64, seen_at: i64) -> None:
         previous: i64 = ABSENT
-        for offset in footprint.offsets:
+        for offset in pattern.offsets:
             if offset not in (ABSENT, previous):
                 self.note_update(base + offset, seen_at)
                 previous = offset
@@ -82,13 +82,13 @@ class SuspendedTest(Event):
     """A try_wait whose lanes all await one phase. It fires to log that the phase has ended."""
 
     def __init__(
-        self, executor: Execution, flight: InFlight, footprint: Footprint, base: i64, parity: i64
+        self, executor: Execution, flight: InFlight, pattern: AccessPattern, base: i64, parity: i64
     ) -> None:
         self._executor = executor
         self._flight = flight
-        self._footprint = footprint
+        self._pattern = pattern
         self._base = base
-        self.address = base + footprint.start
+        self.address = base + pattern.start
         self.parity = parity
         self.since = flight.issued_at
         self.has_resumed = False
@@ -97,18 +97,18 @@ class SuspendedTest(Event):
 
     def resume(self, cycle: i64) -> None:
         """Read the mbarrier again."""
-        flight, footprint = self._flight, self._footprint
-        warp, step, sm = flight.warp, flight.step, flight.warp.sm
+        flight, pattern = self._flight, self._pattern
+        warp, op, sm = flight.warp, flight.op, flight.warp.sm
         self.has_resumed = True
-        if len(step.serves):
-            sm.mover.move(step.transfer, warp.address, self._base, footprint, b"", footprint.lanes, True)
+        if len(op.serves):
+            sm.mover.move(op.transfer, warp.address, self._base, pattern, b"", pattern.lanes, True)
         flight.served()
         warp.release(cycle + 1)
         flight.finished(cycle + sm.shared_latency)
 
     def fire(self, now: int) -> None:
-        warp, pc = self._flight.warp, self._flight.step.last_pc
-        self._executor.log_woken(pc, warp.slot, self._footprint.lanes, self.address, self.parity)
+        warp, pc = self._flight.warp, self._flight.op.last_pc
+        self._executor.log_woken(pc, warp.slot, self._pattern.lanes, self.address, self.parity)
 
 
 @final
@@ -116,18 +116,16 @@ class ArrivalAfterCopies(Event):
     """It fires when the warp's earlier asynchronous copies have landed."""
 
     def __init__(
-        self, mbarriers: Mbarriers, flight: InFlight, footprint: Footprint, base: i64, changes: bytes
+        self, mbarriers: Mbarriers, flight: InFlight, pattern: AccessPattern, base: i64, changes: bytes
     ) -> None:
         self._mbarriers = mbarriers
         self._warp = flight.warp
-        self._transfer = flight.step.transfer
-        self._footprint = footprint
+        self._transfer = flight.op.transfer
+        self._pattern = pattern
         self._base = base
         self._changes = changes
 
     def fire(self, now: int) -> None:
-        warp, footprint, sm = self._warp, self._footprint, self._warp.sm
-        sm.mover.move(
-            self._transfer, warp.address, self._base, footprint, self._changes, footprint.lanes, False
-        )
-        self._mbarriers.note_updates(footprint, self._base, now)
+        warp, pattern, sm = self._warp, self._pattern, self._warp.sm
+        sm.mover.move(self._transfer, warp.address, self._base, pattern, self._changes, pattern.lanes, False)
+        self._mbarriers.note_updates(pattern, self._base, now)

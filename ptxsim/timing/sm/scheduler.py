@@ -8,8 +8,9 @@ from librt.vecs import append, pop, vec
 from mypy_extensions import i64
 
 from ptxsim.common.errors import Error
-from ptxsim.timing.core.chip import Chip
 from ptxsim.timing.core.event_queue import NEVER, EventQueue
+from ptxsim.timing.core.grid import GridContext
+from ptxsim.timing.core.machine_ops import GLOBAL_PIPE, MEMORY_PIPE, NO_BANK, MachineOp
 from ptxsim.timing.core.stalls import (
     ISSUES,
     LG_THROTTLE,
@@ -17,7 +18,6 @@ from ptxsim.timing.core.stalls import (
     MIO_THROTTLE,
     NOT_SELECTED,
 )
-from ptxsim.timing.core.steps import GLOBAL_PIPE, MEMORY_PIPE, NO_BANK, Step
 from ptxsim.timing.core.sub_core import NOBODY, PIPE_BITS, PIPE_MASK, SubCore
 from ptxsim.timing.core.warp import REASON_BITS, Warp
 from ptxsim.timing.sm.scheduling import SchedulingPolicy
@@ -29,17 +29,19 @@ _WRITES_AHEAD: Final = 28  # the cycles for which the banks' write ports are boo
 class Scheduler(SubCore):
     """Issues one instruction a cycle, from the warps of any grids."""
 
-    def __init__(self, chip: Chip, events: EventQueue, number: i64, policy: SchedulingPolicy | None) -> None:
+    def __init__(
+        self, grid: GridContext, events: EventQueue, number: i64, policy: SchedulingPolicy | None
+    ) -> None:
         super().__init__(number, events)
         self._last: i64 = NOBODY
         self._warps = vec[Warp]()  # the oldest first
         self._writes: i64 = 0  # a bit for each bank and cycle, from `_writes_since`
         self._writes_since: i64 = 0
-        self._jitter = chip.jitter
+        self._jitter = grid.jitter
         self._arrivals = 0
         self._policy = policy
-        self._is_greedy: bool = policy is None and not chip.jitter.is_on
-        self._foresight: i64 = chip.least_notice if self._is_greedy else 0
+        self._is_greedy: bool = policy is None and not grid.jitter.is_on
+        self._foresight: i64 = grid.least_notice if self._is_greedy else 0
 
     def adopt(self, warp: Warp) -> None:
         warp.sub_core, warp.position = self, len(self._warps)
@@ -80,8 +82,8 @@ class Scheduler(SubCore):
         """Issue what concerns nobody else ahead of the event queue, while no warp can wake unforeseen."""
         while cycle < horizon:
             warp = self._warps[self.chosen]
-            step = warp.step
-            if step is None or not step.is_plain or warp.lacks_bytes(step):
+            op = warp.op
+            if op is None or not op.is_plain or warp.lacks_bytes(op):
                 break
             self._last = self.chosen
             warp.sm.issue(warp, cycle)
@@ -129,21 +131,21 @@ class Scheduler(SubCore):
                 soonest = min(soonest, self._available_at(position))
         return soonest
 
-    def dispatch(self, warp: Warp, step: Step, now: i64) -> i64:
+    def dispatch(self, warp: Warp, op: MachineOp, now: i64) -> i64:
         """Charge for an issue, and return the cycles by which its result is late."""
-        self._account(warp, step, now)
-        late = i64(0) if step.bank == NO_BANK else self._book_write(warp, step, now)
+        self._account(warp, op, now)
+        late = i64(0) if op.bank == NO_BANK else self._book_write(warp, op, now)
         start = now
-        if step.pipe >= MEMORY_PIPE:  # it has a queue
-            start = max(self.pipes[step.pipe], now - warp.sm.queue_cycles)
-        self.pipes[step.pipe] = start + step.interval
-        self.slot_free_at = warp.free_since = now + step.slots
-        warp.not_before, warp.reason = now + step.stall + late, step.stall_reason
+        if op.pipe >= MEMORY_PIPE:  # it has a queue
+            start = max(self.pipes[op.pipe], now - warp.sm.queue_cycles)
+        self.pipes[op.pipe] = start + op.interval
+        self.slot_free_at = warp.free_since = now + op.slots
+        warp.not_before, warp.reason = now + op.stall + late, op.stall_reason
         return late
 
-    def _account(self, warp: Warp, step: Step, now: i64) -> None:
+    def _account(self, warp: Warp, op: MachineOp, now: i64) -> None:
         """Put each cycle since the warp's last instruction down to the first thing that held this one up."""
-        pc_counters, at, since = warp.sm.pc_counters, step.counters_at, warp.free_since
+        pc_counters, at, since = warp.sm.pc_counters, op.counters_at, warp.free_since
         pc_counters[at + ISSUES] += 1
         if since >= now:
             return
@@ -155,24 +157,24 @@ class Scheduler(SubCore):
                 warp.operands >> REASON_BITS
             ) - since
             since = warp.operands >> REASON_BITS
-        if self.pipes[step.pipe] > since and step.interval > 1:
+        if self.pipes[op.pipe] > since and op.interval > 1:
             # In one cycle of each interval the pipe was free, and another warp took it.
-            busy = self.pipes[step.pipe] - since
-            busy -= busy // step.interval
-            throttle: i64 = LG_THROTTLE if step.pipe == GLOBAL_PIPE else MIO_THROTTLE
-            pc_counters[at + (throttle if step.pipe >= MEMORY_PIPE else i64(MATH_PIPE_THROTTLE))] += busy
+            busy = self.pipes[op.pipe] - since
+            busy -= busy // op.interval
+            throttle: i64 = LG_THROTTLE if op.pipe == GLOBAL_PIPE else MIO_THROTTLE
+            pc_counters[at + (throttle if op.pipe >= MEMORY_PIPE else i64(MATH_PIPE_THROTTLE))] += busy
             since += busy
         pc_counters[at + NOT_SELECTED] += now - since
 
-    def _book_write(self, warp: Warp, step: Step, now: i64) -> i64:
+    def _book_write(self, warp: Warp, op: MachineOp, now: i64) -> i64:
         """Each of the two banks takes one result a cycle."""
         elapsed = now - self._writes_since
         writes = self._writes >> 2 * elapsed if elapsed < _WRITES_AHEAD else i64(0)
         late: i64 = 0
-        while step.latency + late < _WRITES_AHEAD and writes >> 2 * (step.latency + late) + step.bank & 1:
+        while op.latency + late < _WRITES_AHEAD and writes >> 2 * (op.latency + late) + op.bank & 1:
             late += 1
-        if step.latency + late < _WRITES_AHEAD:
-            writes |= i64(1) << 2 * (step.latency + late) + step.bank
+        if op.latency + late < _WRITES_AHEAD:
+            writes |= i64(1) << 2 * (op.latency + late) + op.bank
         self._writes, self._writes_since = writes, now
         if late:
             warp.sm.counters.register_conflicts += 1

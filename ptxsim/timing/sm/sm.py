@@ -11,8 +11,8 @@ from mypy_extensions import i64
 
 from ptxsim.timing.core.event_queue import NEVER
 from ptxsim.timing.core.lines import count_lanes
+from ptxsim.timing.core.machine_ops import CONTROL_PIPE, GLOBAL_PIPE, MEMORY_PIPE, MachineOp
 from ptxsim.timing.core.stalls import LONG_SCOREBOARD, MEMBAR, NO_INSTRUCTION, SLEEPING
-from ptxsim.timing.core.steps import CONTROL_PIPE, GLOBAL_PIPE, MEMORY_PIPE, Step
 from ptxsim.timing.core.warp import Multiprocessor, ThreadBlock, Warp
 from ptxsim.timing.memory.group import GroupCache
 from ptxsim.timing.memory.hierarchy import Hierarchy
@@ -43,21 +43,21 @@ class SM(Multiprocessor):
         mbarriers: Mbarriers,
         listener: BlockListener,
     ) -> None:
-        chip, settings = memory.chip, memory.chip.settings
+        grid, settings = memory.grid, memory.grid.settings
         number, events = datapath.number, datapath.events
-        super().__init__(number, settings, chip.counters, chip.pc_counters, chip.mover, events, chip.events)
+        super().__init__(number, settings, grid.counters, grid.pc_counters, grid.mover, events, grid.events)
         self.datapath = datapath
-        self._chip = chip
-        self._executor = chip.executor
+        self._grid = grid
+        self._executor = grid.executor
         self._listener = listener
-        self.barrier_unit = chip.counters.link("barrier_unit", number, settings.sm.barrier_arrivals_per_cycle)
-        self.fetch = Fetch(settings, chip.counters, number)
+        self.barrier_unit = grid.counters.link("barrier_unit", number, settings.sm.barrier_arrivals_per_cycle)
+        self.fetch = Fetch(settings, grid.counters, number)
         self._jump_latency: i64 = settings.sm.jump_latency
         self._divergence_latency: i64 = settings.sm.divergence_latency
         self._barrier_latency: i64 = settings.sm.barrier_latency
         self._warp_interval: i64 = settings.dispatch.warp_interval
         self._first_scheduler: i64 = datapath.warps  # or small grids would all crowd the same one
-        self._may_hold_early_lines = chip.started_early  # from before the grids that it depends on ended
+        self._may_hold_early_lines = grid.started_early  # from before the grids that it depends on ended
         self.places: i64 = 0  # CTA slots that the grid holds here
         self.free_places: list[int] = []  # below those
         self._blocks: i64 = 0
@@ -75,10 +75,10 @@ class SM(Multiprocessor):
         stride = len(block.warps) | 1  # odd, so that the blocks' first warps, often the busiest, are spread
         for warp in block.warps:
             hardware_warp = self._first_scheduler + place * stride + warp.number
-            self.datapath.scheduler_for(hardware_warp, self._chip).adopt(warp)
-            warp.scoreboard = self._chip.blank_scoreboard[:]
+            self.datapath.scheduler_for(hardware_warp, self._grid).adopt(warp)
+            warp.scoreboard = self._grid.blank_scoreboard[:]
             warp.not_before = warp.free_since = (
-                cycle + warp.number * self._warp_interval + self._chip.jitter.delay()
+                cycle + warp.number * self._warp_interval + self._grid.jitter.delay()
             )
             warp.wake()
 
@@ -86,105 +86,105 @@ class SM(Multiprocessor):
         return self.datapath.schedulers[warp.sub_core.number]
 
     def issue(self, warp: Warp, now: i64) -> None:
-        step, chip = warp.step, self._chip
-        assert step is not None
+        op, grid = warp.op, self._grid
+        assert op is not None
         if warp.is_stepped and warp.done_at > now:
             warp.delay(warp.done_at, LONG_SCOREBOARD)
             warp.update_readiness()
             return
-        if warp.lacks_bytes(step) or (warp.is_stepped and warp.unserved > 0):
+        if warp.lacks_bytes(op) or (warp.is_stepped and warp.unserved > 0):
             warp.is_starved = True
             warp.hold(LONG_SCOREBOARD)
             return
-        if step.is_plain:
-            if not step.may_lag:
-                self._execute(warp, step, now)
-            warp.expect(step, now + step.latency + self._scheduler_of(warp).dispatch(warp, step, now))
-        elif not self._launch(warp, step, now):
+        if op.is_plain:
+            if not op.may_lag:
+                self._execute(warp, op, now)
+            warp.expect(op, now + op.latency + self._scheduler_of(warp).dispatch(warp, op, now))
+        elif not self._launch(warp, op, now):
             return
-        self.counters.thread_instructions += step.slots * warp.threads
-        trace = chip.trace
+        self.counters.thread_instructions += op.slots * warp.threads
+        trace = grid.trace
         if trace is not None:
-            trace.note_issue(warp, step, now)
-        warp.step = following = self._branch(warp, step) if step.ends_block else step.next
+            trace.note_issue(warp, op, now)
+        warp.op = following = self._branch(warp, op) if op.ends_block else op.next
         if following is not None and following.chunk != warp.chunk:
             warp.chunk = following.chunk
             warp.delay(self.fetch.enter(following.chunk, warp.sub_core.number, now), NO_INSTRUCTION)
         warp.update_readiness()
-        if step.ends_block:
+        if op.ends_block:
             if following is None:
                 self._retire_if_done(warp, now)
-            chip.end_basic_block()
+            grid.end_basic_block()
 
-    def _execute(self, warp: Warp, step: Step, now: i64) -> None:
+    def _execute(self, warp: Warp, op: MachineOp, now: i64) -> None:
         execute = self._executor.step
-        status: i64 = execute(warp.address, step.pc)
+        status: i64 = execute(warp.address, op.pc)
         if status:
-            self._chip.issuing_at = now
-            self._executor.finish_step(warp.slot, step.last_pc, status)
-            self._chip.issuing_at = 0
+            self._grid.issuing_at = now
+            self._executor.finish_step(warp.slot, op.last_pc, status)
+            self._grid.issuing_at = 0
 
-    def _branch(self, warp: Warp, step: Step) -> Step | None:
+    def _branch(self, warp: Warp, op: MachineOp) -> MachineOp | None:
         """Follow the SIMT stack."""
-        if step.ends_polling_turn:  # it may be spinning, and must not keep younger warps from the pipes
+        if op.ends_polling_turn:  # it may be spinning, and must not keep younger warps from the pipes
             self._scheduler_of(warp).dismiss(warp)
             self._scheduler_of(warp).adopt(warp)
         active = self._executor.active(warp.slot)
         warp.threads, threads_before = count_lanes(active), warp.threads
         if active:
             pc = self._executor.pc(warp.slot)
-            if step.pipe == CONTROL_PIPE and pc != step.last_pc + 1:
+            if op.pipe == CONTROL_PIPE and pc != op.last_pc + 1:
                 warp.not_before += self._jump_latency
             if warp.threads < threads_before and active != self._executor.live(warp.slot):
                 warp.not_before += self._divergence_latency
-            return self._chip.step_at[pc]
+            return self._grid.op_at[pc]
         warp.has_exited = not self._executor.live(warp.slot)
         return None
 
-    def _launch(self, warp: Warp, step: Step, now: i64) -> bool:
+    def _launch(self, warp: Warp, op: MachineOp, now: i64) -> bool:
         """Start an instruction that has effects, unless it has to wait."""
-        scheduler, chip = self._scheduler_of(warp), self._chip
-        if step.pipe == GLOBAL_PIPE and not self.l1.port.admits(warp, step.writes_global, now):
+        scheduler, grid = self._scheduler_of(warp), self._grid
+        if op.pipe == GLOBAL_PIPE and not self.l1.port.admits(warp, op.writes_global, now):
             return False
-        if step.drains and self._must_drain(warp, step):
+        if op.drains and self._must_drain(warp, op):
             return False
-        if step.awaits_grids and chip.awaits_grids:
+        if op.awaits_grids and grid.awaits_grids:
             warp.hold(SLEEPING)
-            chip.waiting_for_grids.append(warp)
-            self._executor.await_grids(warp.slot, step.last_pc)
+            grid.waiting_for_grids.append(warp)
+            self._executor.await_grids(warp.slot, op.last_pc)
             return False
-        if step.awaits_grids and self._may_hold_early_lines:
+        if op.awaits_grids and self._may_hold_early_lines:
             self._may_hold_early_lines = False
             self.l1.invalidate()
-        scheduler.dispatch(warp, step, now)
-        flight = chip.begin_flight(warp, step, now)
+        scheduler.dispatch(warp, op, now)
+        flight = grid.begin_flight(warp, op, now)
         warp.flights += 1
-        if step.reads_clock:
-            self._executor.set_clock(chip.clock_origin + now)
-        self._execute(warp, step, now)
+        if op.reads_clock:
+            self._executor.set_clock(grid.clock_origin + now)
+        self._execute(warp, op, now)
         self._lsu.start(flight, now)
-        if step.ends_block:
+        if op.ends_block:
             self._follow_barriers(warp, now)
         if flight.unfinished > 1:
-            warp.expect(step, NEVER)
+            warp.expect(op, NEVER)
         if flight.unfinished > 1 or flight.sequel is not None:
-            chip.issuing = None
+            grid.issuing = None
         flight.finished(now)
-        if step.pipe >= MEMORY_PIPE:
-            scheduler.occupy(step.pipe, self.data_stage.free_at() - self.queue_cycles)
+        if op.pipe >= MEMORY_PIPE:
+            scheduler.occupy(op.pipe, self.data_stage.free_at() - self.queue_cycles)
         return True
 
-    def _must_drain(self, warp: Warp, step: Step) -> bool:
+    def _must_drain(self, warp: Warp, op: MachineOp) -> bool:
         """A release comes here twice: to start waiting, and to issue."""
-        if warp.has_drained or not self._executor.passing(warp.slot, step.guard):
+        if warp.has_drained or not self._executor.passing(warp.slot, op.guard):
             warp.has_drained = False
             return False
         on_drain = self._executor.on_drain
         if on_drain is not None:
-            on_drain(warp.slot, step.last_pc)
+            on_drain(warp.slot, op.last_pc)
         warp.has_drained = True
         warp.hold(MEMBAR)
-        self.l1.port.release_when_drained(warp, step)
+        self.l1.port.release_when_drained(warp, op)
         return True
 
     def arrive(self, warp: Warp, now: i64) -> None:
@@ -208,7 +208,7 @@ class SM(Multiprocessor):
     def land(self, warp: Warp, cycle: i64) -> None:
         warp.flights -= 1
         warp.done_at = max(warp.done_at, cycle)
-        if warp.step is None:
+        if warp.op is None:
             self._retire_if_done(warp, self.events.now)
         elif warp.operands >= NEVER:
             warp.wake()

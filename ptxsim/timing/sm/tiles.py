@@ -11,7 +11,7 @@ from typing import Final, final
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from ptxsim.timing.core.footprints import ABSENT, Footprint, part_of
+from ptxsim.timing.core.coalescer import ABSENT, AccessPattern, part_of
 from ptxsim.timing.core.in_flight import InFlight
 from ptxsim.timing.core.lines import LANES, LINE_BYTES, count
 from ptxsim.timing.core.policies import POLICIES
@@ -22,8 +22,8 @@ from ptxsim.timing.memory.regions import UNCHANGED, Region
 from ptxsim.timing.memory.requests import Read, Write
 
 
-def _whole_line(lane: int) -> Footprint:
-    return Footprint(
+def _whole_line(lane: int) -> AccessPattern:
+    return AccessPattern(
         1 << lane, LINE_BYTES, vec[i64]([0 if each == lane else ABSENT for each in range(LANES)])
     )
 
@@ -40,7 +40,7 @@ class Tile:
     ) -> None:
         self.l1 = l1
         self.region = region
-        self.footprint = _WHOLE_LINE_BY[lane]  # in each of them
+        self.pattern = _WHOLE_LINE_BY[lane]  # in each of them
         self.first_line = first_line
         self.lines = lines
         self.sectors = sectors
@@ -49,7 +49,7 @@ class Tile:
 @final
 class TileRead(Read):
     def __init__(self, flight: InFlight, tile: Tile) -> None:
-        super().__init__(flight, tile.region, tile.footprint, tile.first_line, POLICIES["bypass"])
+        super().__init__(flight, tile.region, tile.pattern, tile.first_line, POLICIES["bypass"])
         self._tile = tile
         self._snapshots: dict[int, bytes] = {}  # of the lines that had changed
 
@@ -78,7 +78,7 @@ class TileWrite(Write):
     def __init__(
         self, flight: InFlight, tile: Tile, write_line: Callable[[int], None], reduces: bool
     ) -> None:
-        super().__init__(flight, tile.region, tile.footprint, tile.first_line, POLICIES["evict"])
+        super().__init__(flight, tile.region, tile.pattern, tile.first_line, POLICIES["evict"])
         self._tile = tile
         self._write_line = write_line
         self._reduces = reduces
@@ -89,7 +89,7 @@ class TileWrite(Write):
     def send(self, flight: InFlight, index: i64, now: i64) -> None:
         l1, line = self._tile.l1, self.first_line + self._tile.lines[index]
         sectors: i64 = self._tile.sectors[index]
-        part = part_of(self.footprint.lanes, sectors)
+        part = part_of(self.pattern.lanes, sectors)
         packet: WritePacket
         if self._reduces:
             packet = AtomicPacket(

@@ -42,12 +42,12 @@ class TimedCopyEngine(CopyEngine):
         super().__init__(executor)
         self._dispatcher = dispatcher
         self._shared_address = executor.residents.shared_arena.address
-        self._latency: int = dispatcher.chip.settings.copy_engine.latency
+        self._latency: int = dispatcher.grid.settings.copy_engine.latency
 
     def perform(self, pc: int, transfer: Transfer) -> None:
         dispatcher, source = self._dispatcher, transfer.source
         flight = InFlight(
-            dispatcher.warp_in(transfer.warp.slot), dispatcher.chip.step_at[pc], dispatcher.chip.issuing_at
+            dispatcher.warp_in(transfer.warp.slot), dispatcher.grid.op_at[pc], dispatcher.grid.issuing_at
         )
         if transfer.mbarrier is None:
             self._store(flight, transfer)
@@ -62,7 +62,7 @@ class TimedCopyEngine(CopyEngine):
     def signal(self, offset: int, change: int) -> None:
         super().signal(offset, change)
         self._dispatcher.mbarriers.note_update(
-            self._shared_address + offset, self._dispatcher.chip.events.now
+            self._shared_address + offset, self._dispatcher.grid.events.now
         )
 
     def _tile(self, transfer: Transfer, span: Span) -> tuple[Tile, _Lines]:

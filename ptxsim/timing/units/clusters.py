@@ -15,7 +15,7 @@ class TimedClusterBarriers(ClusterBarriers):
         self._last_arrivals: dict[int, int] = {}  # by a cluster's first CTA slot
 
     def arrive(self, warp: ResidentWarp) -> None:
-        self._last_arrivals[warp.cta_slot - warp.rank] = self._dispatcher.chip.events.now
+        self._last_arrivals[warp.cta_slot - warp.rank] = self._dispatcher.grid.events.now
         super().arrive(warp)
 
     def release(self, warp: ResidentWarp) -> None:
@@ -23,7 +23,7 @@ class TimedClusterBarriers(ClusterBarriers):
         timed = self._dispatcher.warp_in(warp.slot)
         heard_at = self._last_arrivals.get(warp.cta_slot - warp.rank, 0) + 2 * timed.sm.cluster_latency
         timed.delay(heard_at, BARRIER)  # even if it is the last, and was never held
-        timed.pass_barrier(self._dispatcher.chip.events.now)
+        timed.pass_barrier(self._dispatcher.grid.events.now)
 
 
 class TimedLaunchControl(LaunchControl):

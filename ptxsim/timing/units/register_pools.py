@@ -13,4 +13,4 @@ class TimedRegisterPools(RegisterPools):
 
     def release(self, warp: ResidentWarp) -> None:
         super().release(warp)
-        self._dispatcher.warp_in(warp.slot).pass_barrier(self._dispatcher.chip.events.now)
+        self._dispatcher.warp_in(warp.slot).pass_barrier(self._dispatcher.grid.events.now)

@@ -19,14 +19,14 @@ class TimedTensorMemories(TensorMemories):
 
     def release(self, warp: ResidentWarp) -> None:
         super().release(warp)
-        self._dispatcher.warp_in(warp.slot).pass_barrier(self._dispatcher.chip.events.now)
+        self._dispatcher.warp_in(warp.slot).pass_barrier(self._dispatcher.grid.events.now)
 
     def enqueue(self, warp: ResidentWarp, operation: Operation) -> None:
-        chip, sm = self._dispatcher.chip, self._dispatcher.warp_in(warp.slot).sm
-        settings = chip.settings.tensor
+        grid, sm = self._dispatcher.grid, self._dispatcher.warp_in(warp.slot).sm
+        settings = grid.settings.tensor
         if sm.number not in self._cores:
             self._cores[sm.number] = TensorCores(sm, settings.warpgroup_latency)
         chunks = sum(len(tile.offsets) for tile in operation.used.tiles if tile.base == warp.block)
         cycles = max(operation.multiply_adds // settings.warpgroup_fma_per_cycle, 1)
         job = Job(cycles, chunks * CHUNK_BYTES // _WAVEFRONT_BYTES, operation.run)
-        self._cores[sm.number].add(job, chip.issuing_at)
+        self._cores[sm.number].add(job, grid.issuing_at)

@@ -32,13 +32,13 @@ class TimedTensorUnit(TensorUnit):
             dispatcher = self._dispatcher
             sm = dispatcher.warp_in(warp.slot).sm
             if sm.number not in self._cores:
-                self._cores[sm.number] = TensorCores(sm, dispatcher.chip.settings.tensor.warpgroup_latency)
-            self._cores[sm.number].add(job, dispatcher.chip.issuing_at)
+                self._cores[sm.number] = TensorCores(sm, dispatcher.grid.settings.tensor.warpgroup_latency)
+            self._cores[sm.number].add(job, dispatcher.grid.issuing_at)
 
     def _job_of(self, joint: Multiplication) -> Job:
         variant = joint.variant
         cycles = (
-            ROWS * variant.b.rows * _F16_K // self._dispatcher.chip.settings.tensor.warpgroup_fma_per_cycle
+            ROWS * variant.b.rows * _F16_K // self._dispatcher.grid.settings.tensor.warpgroup_fma_per_cycle
         )
         wavefronts = sum(tile.chunk_count for tile in variant.tiles) * CHUNK_BYTES // _WAVEFRONT_BYTES
         return Job(max(cycles, _LEAST_CYCLES), wavefronts, joint.evaluate)

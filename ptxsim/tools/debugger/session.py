@@ -101,8 +101,8 @@ class Session:
         self.starts = instruction_starts(self.executable)
         self.inspection = Inspection(engine)
         self._awaited = [(finding, self._sites_of(finding)) for finding in self._foreseen]
-        self._native_step, self._one_op = engine.chip.executor.step, builtin(loops.one_op, (int,))
-        engine.chip.executor.step, engine.chip.executor.on_drain = self._issue, self._before_drain
+        self._native_step, self._one_op = engine.grid.executor.step, builtin(loops.one_op, (int,))
+        engine.grid.executor.step, engine.grid.executor.on_drain = self._issue, self._before_drain
         engine.period.leave_windows()  # or L2 would be ahead of the SMs
         engine.dispatcher.memory.tap = self._tap = Tap(set(), self._on_cache_event)
         grid.stale_reads.on_finding = self._tell

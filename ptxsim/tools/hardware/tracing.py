@@ -4,10 +4,10 @@ from functools import cache
 
 from ptxsim.config.features import first_with
 from ptxsim.config.machine import load_machine
+from ptxsim.functional.decoding.decoder import Decoder
 from ptxsim.functional.decoding.forms import Declaration, Form
 from ptxsim.functional.decoding.frame import Frame
 from ptxsim.functional.decoding.image import Image
-from ptxsim.functional.decoding.site import Site
 from ptxsim.functional.loader.decode import decode
 from ptxsim.functional.loader.selection import candidates, select
 from ptxsim.functional.memory.address_space import DeviceMemory
@@ -18,7 +18,7 @@ from ptxsim.ptx.syntax import BadStatement, Instruction, Operand, Symbol
 from ptxsim.ptx.types import Type
 
 
-class Tracing(Site):
+class Tracing(Decoder):
     """Takes any name for a register, and notes the type and the length that were asked of it."""
 
     def __init__(self, instruction: Instruction, declaration: Declaration, form: Form) -> None:
@@ -40,14 +40,14 @@ class Tracing(Site):
 def traced(name: str, declaration: Declaration, form: Form, operands: list[Operand]) -> Tracing | None:
     """None if the form does not take such operands."""
     instruction = Instruction(1, None, None, name, operands)
-    site = Tracing(instruction, declaration, form)
+    decoder = Tracing(instruction, declaration, form)
     needs = next(needs for fitting, _, needs in candidates(name) if fitting is declaration)
     try:
-        select(instruction, site.program.machine.name, first_with(needs))
-        declaration.lower(site, *operands)
+        select(instruction, decoder.program.machine.name, first_with(needs))
+        declaration.lower(decoder, *operands)
     except BadStatement:
         return None
-    return site
+    return decoder
 
 
 @cache

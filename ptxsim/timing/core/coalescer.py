@@ -21,7 +21,7 @@ _SECTORS_AT: Final = LANES  # of a part's bits, above those of its lanes
 
 
 @final
-class Footprint:
+class AccessPattern:
     """Where each lane of a warp accesses `size` bytes, counted from the start of a line."""
 
     def __init__(self, lanes: i64, size: i64, offsets: vec[i64]) -> None:
@@ -172,16 +172,16 @@ def _wavefronts(offsets: vec[i64], size: i64, shares_words: bool) -> i64:
     return total
 
 
-NOTHING: Final = Footprint(0, 1, vec[i64]([ABSENT] * LANES))
+NOTHING: Final = AccessPattern(0, 1, vec[i64]([ABSENT] * LANES))
 
 
 @final
-class Footprints:
+class Coalescer:
     def __init__(self) -> None:
-        self._known = vec[Footprint]([NOTHING] * _REMEMBERED)
-        self.base: i64 = 0  # the offset of the line from which the footprint last found counts
+        self._known = vec[AccessPattern]([NOTHING] * _REMEMBERED)
+        self.base: i64 = 0  # the offset of the line from which the pattern last found counts
 
-    def find(self, likely: Footprint, lanes: i64, size: i64, offsets: bytes, at: i64) -> Footprint:
+    def find(self, likely: AccessPattern, lanes: i64, size: i64, offsets: bytes, at: i64) -> AccessPattern:
         """`offsets` has a 64-bit number for each lane, from `at` on."""
         self.base = _base_if_alike(likely, lanes, size, offsets, at)
         if self.base >= 0:
@@ -197,7 +197,7 @@ class Footprints:
             for lane in range(LANES):
                 offset = read_i64_le(offsets, at + 8 * lane) - base if lanes >> lane & 1 else i64(ABSENT)
                 relative = append(relative, offset)
-            self._known[entry] = Footprint(lanes, size, relative)
+            self._known[entry] = AccessPattern(lanes, size, relative)
         return self._known[entry]
 
 
@@ -212,8 +212,8 @@ def _lowest(lanes: i64, offsets: bytes, at: i64) -> i64:
     return lowest
 
 
-def _base_if_alike(known: Footprint, lanes: i64, size: i64, offsets: bytes, at: i64) -> i64:
-    """The offset of the line from which an access has a known footprint; negative if there is none."""
+def _base_if_alike(known: AccessPattern, lanes: i64, size: i64, offsets: bytes, at: i64) -> i64:
+    """The offset of the line from which an access has a known pattern; negative if there is none."""
     if known.lanes != lanes or known.size != size:
         return ABSENT
     base: i64 = ABSENT

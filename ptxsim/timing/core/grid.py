@@ -9,22 +9,22 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from ptxsim.config.settings import Settings
+from ptxsim.timing.core.coalescer import NOTHING, AccessPattern, Coalescer
 from ptxsim.timing.core.counters import Counters
 from ptxsim.timing.core.event_queue import CalendarQueue
 from ptxsim.timing.core.execution import Execution
-from ptxsim.timing.core.footprints import NOTHING, Footprint, Footprints
 from ptxsim.timing.core.in_flight import InFlight
 from ptxsim.timing.core.jitter import Jitter
 from ptxsim.timing.core.links import Links
+from ptxsim.timing.core.machine_ops import MachineOp
 from ptxsim.timing.core.mover import Mover
 from ptxsim.timing.core.stalls import COLUMNS
-from ptxsim.timing.core.steps import Step
 from ptxsim.timing.core.trace import Trace
 from ptxsim.timing.core.warp import Warp
 
 
 @final
-class Chip:
+class GridContext:
     def __init__(
         self,
         settings: Settings,
@@ -45,13 +45,13 @@ class Chip:
         self.events = events
         self.jitter = Jitter(seed)
         self.counters = Counters(links)
-        self.pc_counters = vec[i64]([0] * (len(schedule.steps) * COLUMNS))
+        self.pc_counters = vec[i64]([0] * (len(schedule.machine_ops) * COLUMNS))
         self.trace: Trace | None = None  # to be set before the start
-        steps: list[Step] = schedule.step_at
-        self.step_at = vec[Step](steps)
+        machine_ops: list[MachineOp] = schedule.op_at
+        self.op_at = vec[MachineOp](machine_ops)
         self.blank_scoreboard = vec[i64]([0] * int(schedule.scoreboard_size))
-        self.footprints = Footprints()
-        self.last_destination: Footprint = NOTHING  # of an asynchronous copy
+        self.coalescer = Coalescer()
+        self.last_destination: AccessPattern = NOTHING  # of an asynchronous copy
         self.issuing: InFlight | None = None  # the instruction with effects that is being executed
         self.issuing_at: i64 = 0  # while Python attends to a step, which may be ahead of the event queue
         self.clock_mhz: i64 = settings.sm.clock_mhz
@@ -68,13 +68,13 @@ class Chip:
         self._on_deadline = on_deadline
         self._deadline: i64 = 0
 
-    def begin_flight(self, warp: Warp, step: Step, now: i64) -> InFlight:
+    def begin_flight(self, warp: Warp, op: MachineOp, now: i64) -> InFlight:
         """Most are over as soon as they have issued, so one object serves many."""
         flight = self.issuing
         if flight is None:
-            flight = self.issuing = InFlight(warp, step, now)
+            flight = self.issuing = InFlight(warp, op, now)
         else:
-            flight.begin_again(warp, step, now)
+            flight.begin_again(warp, op, now)
         return flight
 
     def end_basic_block(self) -> None:

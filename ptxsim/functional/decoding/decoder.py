@@ -62,7 +62,7 @@ class _Declared:
         self.operand: Register
 
 
-class Site:
+class Decoder:
     def __init__(
         self, frame: Frame, names: Names, instruction: Instruction, declaration: Declaration, form: Form
     ) -> None:

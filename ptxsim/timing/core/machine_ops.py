@@ -8,7 +8,7 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from ptxsim.config import settings
-from ptxsim.timing.core.footprints import NOTHING, Footprint
+from ptxsim.timing.core.coalescer import NOTHING, AccessPattern
 from ptxsim.timing.core.policies import POLICIES, Policy
 from ptxsim.timing.core.stalls import WAIT
 
@@ -19,7 +19,7 @@ MEMORY_PIPE: Final = 8
 GLOBAL_PIPE: Final = 9  # the memory pipe's queue for accesses that may leave the SM
 NO_BANK: Final = -1
 
-# What the LSU makes of a step's events
+# What the LSU makes of its events
 OTHER: Final = 0
 LOAD: Final = 1
 STORE: Final = 2
@@ -40,12 +40,12 @@ TRY_WAIT: Final = 15
 
 
 @final
-class Step:
+class MachineOp:
     """One op that issues. It also executes the ops just before it that were folded away."""
 
-    def __init__(self, op: object, pipe: i64, latency: i64, interval: i64) -> None:
+    def __init__(self, ir_op: object, pipe: i64, latency: i64, interval: i64) -> None:
         self.is_plain = True  # it has no effects, and takes a fixed time
-        self.may_lag = False  # nothing but registers shows its ops, so the next step can execute them
+        self.may_lag = False  # nothing but registers shows its work, so the next one's step can do that
         self.ends_block = False
         self.ends_polling_turn = False  # of a loop that may be waiting for other warps
         self.drains = False  # waits first for all of the SM's accesses
@@ -66,7 +66,7 @@ class Step:
         self.bank: i64 = NO_BANK  # of its result
         self.chunk: i64 = 0  # of the code, as the instruction cache fetches it
         self.counters_at: i64 = 0
-        self.next: Step | None = None  # within the basic block
+        self.next: MachineOp | None = None  # within the basic block
         self.last_pc: i64 = -1
         self.pc: object = None  # the same, boxed once for the calls of native code
 
@@ -77,12 +77,12 @@ class Step:
         self.serves = vec[i64]()
 
         self.kind: i64 = OTHER
-        self.op = op
+        self.ir_op = ir_op
         self.width: i64 = 1  # the loads that ptxas merges into this one; the others take no slot
         self.guard: i64 = 0  # of one that drains: the predicate's offset in the warp, negative if negated
         self.fence_latency: i64 = 0
         self.policy: Policy = POLICIES["keep"]
-        self.footprint: Footprint = NOTHING  # of its last access, which the next is likely to share
+        self.pattern: AccessPattern = NOTHING  # of its last access, which the next is likely to share
         self.is_in_memory = True  # or else it passes a call's parameter, which goes in a register
         self.data_bytes: i64 = 0  # of the words that it writes
         self.transfer = b""  # these two are for `Mover.move`
@@ -91,9 +91,9 @@ class Step:
         self.atomic_in_l2: i64 = 0
         self.is_integer_sum = False
 
-    def copy(self) -> Step:
+    def copy(self) -> MachineOp:
         """For the same op at another PC."""
-        twin = Step(self.op, self.pipe, self.latency, self.interval)
+        twin = MachineOp(self.ir_op, self.pipe, self.latency, self.interval)
         for name in _SHARED_WITH_TWINS:
             setattr(twin, name, getattr(self, name))
         twin.waits_for, twin.writes, twin.serves = self.waits_for, self.writes, self.serves
