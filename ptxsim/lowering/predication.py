@@ -11,7 +11,7 @@ from ptxsim.ir.memory_ops import Load, Store, TextureFetch, TextureLoad
 from ptxsim.ir.operands import Constant, Register, Targets, meaning
 from ptxsim.ir.ops import WEAK, Compute, Op
 from ptxsim.lowering.cloning import origin_like, standing_for
-from ptxsim.lowering.costs import size_of
+from ptxsim.lowering.code_size import size_of
 from ptxsim.ptx.types import PRED, U64
 
 # Machine instructions on one way. ptxas allows more where that lets a load from afar start early.

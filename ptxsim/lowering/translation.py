@@ -13,7 +13,7 @@ from ptxsim.ir.memory_ops import Load, MemoryOp, TextureFetch, TextureLoad
 from ptxsim.ir.operands import Constant, Register
 from ptxsim.ir.ops import Compute, Op
 from ptxsim.lowering.alignment import alignments
-from ptxsim.lowering.costs import expansion
+from ptxsim.lowering.expansions import expansion
 from ptxsim.lowering.folding import fold, split_address, written_offset
 from ptxsim.lowering.graph import (
     LoweredOp,

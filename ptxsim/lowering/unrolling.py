@@ -14,7 +14,7 @@ from ptxsim.ir.memory_ops import Load, TextureFetch
 from ptxsim.ir.operands import Constant, Derived, Register, Source, meaning
 from ptxsim.ir.ops import Op
 from ptxsim.lowering.cloning import cloned, only_counted, origin_like, renamed, standing_for, with_registers
-from ptxsim.lowering.costs import size_of
+from ptxsim.lowering.code_size import size_of
 from ptxsim.lowering.predication import Way, is_movable, way_from
 from ptxsim.ptx.types import PRED
 

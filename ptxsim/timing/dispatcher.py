@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import final
+from typing import Final, final
 
 from librt.vecs import append, vec
 from mypy_extensions import i64
@@ -23,7 +23,7 @@ from ptxsim.timing.sm.sm import SM, BlockListener
 @final
 class _Arrival(Event):
     def __init__(self, dispatcher: Dispatcher) -> None:
-        self._dispatcher = dispatcher
+        self._dispatcher: Final = dispatcher
 
     def fire(self, now: int) -> None:
         self._dispatcher.fill()
@@ -32,8 +32,8 @@ class _Arrival(Event):
 @final
 class _BlockEnd(Event):
     def __init__(self, dispatcher: Dispatcher, block: ThreadBlock) -> None:
-        self._dispatcher = dispatcher
-        self._block = block
+        self._dispatcher: Final = dispatcher
+        self._block: Final = block
 
     def fire(self, now: int) -> None:
         self._dispatcher.retire(self._block)
@@ -42,7 +42,7 @@ class _BlockEnd(Event):
 @final
 class _Flush(Event):
     def __init__(self, dispatcher: Dispatcher) -> None:
-        self._dispatcher = dispatcher
+        self._dispatcher: Final = dispatcher
 
     def fire(self, now: int) -> None:
         self._dispatcher.finish_once_flushed(True)
@@ -51,7 +51,7 @@ class _Flush(Event):
 @final
 class _Claim(Contender):
     def __init__(self, dispatcher: Dispatcher, priority: i64) -> None:
-        self._dispatcher = dispatcher
+        self._dispatcher: Final = dispatcher
         self.priority = priority
 
     def take_room(self, datapath: Datapath) -> None:
@@ -61,11 +61,12 @@ class _Claim(Contender):
 @final
 class Dispatcher(BlockListener):
     def __init__(self, gpu: GPU, memory: Hierarchy, entry_pc: i64) -> None:
-        self.grid = grid = memory.grid
+        grid = memory.grid
+        self.grid: Final = grid
         launch = grid.launch
-        self._gpu = gpu
-        self.memory = memory
-        self.mbarriers = Mbarriers(grid.events, grid.executor)
+        self._gpu: Final = gpu
+        self.memory: Final = memory
+        self.mbarriers: Final = Mbarriers(grid.events, grid.executor)
         self.sms: dict[int, SM] = {}  # by number; made when they get a block
         self.warm_lines: list[tuple[Read, int]] = []  # each cache starts with as many as it holds
         self._groups: dict[int, GroupCache] = {}
@@ -73,13 +74,15 @@ class Dispatcher(BlockListener):
         self._blocks: i64 = launch.blocks
         self._chosen: list[int] = launch.chosen_blocks
         self._blocks_per_sm: i64 = launch.blocks_per_sm
-        self._needs = Needs(launch.block_needs.warps, launch.block_needs.registers, launch.block_needs.shared)
+        self._needs: Final = Needs(
+            launch.block_needs.warps, launch.block_needs.registers, launch.block_needs.shared
+        )
         self._cluster_size: i64 = launch.blocks_per_cluster
         self._threads: i64 = launch.threads_per_block
         self._entry_pc = entry_pc
         self._free_slots: list[int] = []  # the first of each cluster's
         self._slots_used: i64 = 0
-        self._rate = grid.counters.link("dispatcher", 0, grid.settings.dispatch.blocks_per_cycle)
+        self._rate: Final = grid.counters.link("dispatcher", 0, grid.settings.dispatch.blocks_per_cycle)
         self._latency: i64 = grid.settings.dispatch.block_latency
         self._claim: Contender | None = None
         self._vacancies: deque[tuple[SM, int]] = deque()  # held for the next cluster

@@ -13,7 +13,7 @@ from ptxsim.functional import loops
 from ptxsim.functional.engine import Engine, Monitor
 from ptxsim.functional.executor import Executor
 from ptxsim.functional.launch import Launch
-from ptxsim.functional.memory.service import serve
+from ptxsim.functional.memory.service import differ_alike, serve
 from ptxsim.functional.native.builtins import builtin
 from ptxsim.functional.state.ctas import start_cta
 from ptxsim.functional.units.cluster_barriers import ClusterBarriers
@@ -24,7 +24,7 @@ from ptxsim.functional.units.tensor.unit import TensorUnit
 from ptxsim.functional.units.tensor_memory.unit import TensorMemories
 from ptxsim.ir.phases import PhaseTest, PhaseUpdate
 from ptxsim.timing.busy_period import BusyPeriod
-from ptxsim.timing.core.coalescer import NOTHING
+from ptxsim.timing.core.coalescer import NOTHING, Coalescer
 from ptxsim.timing.core.event_queue import NEVER, Inert
 from ptxsim.timing.core.execution import Execution
 from ptxsim.timing.core.grid import GridContext
@@ -83,7 +83,16 @@ class TimedEngine(Engine):
         execution = Execution(executor, builtin(loops.step, (int, int)), builtin(start_cta, (int,) * 5))
         number, links = launch.memory.gpu, self.memory.links_of(launch.memory.gpu)
         self.grid = grid = GridContext(
-            settings, launch, schedule, events, links, variation.seed, execution, mover, self._deadline
+            settings,
+            launch,
+            schedule,
+            events,
+            links,
+            variation.seed,
+            execution,
+            mover,
+            Coalescer(differ_alike()),
+            self._deadline,
         )
         grid.clock_origin = period.origin
         gpu, first_cache = (

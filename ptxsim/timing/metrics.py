@@ -13,7 +13,7 @@ from ptxsim.timing.dispatcher import Dispatcher
 from ptxsim.timing.schedule import Schedule
 from ptxsim.timing.throughput import throughputs
 
-Metrics = dict[str, float]
+Metrics = dict[str, int | float]
 _PIPE_NAMES = {
     "int": "alu",
     "fp32": "fma",
@@ -25,7 +25,7 @@ _PIPE_NAMES = {
 }
 
 
-def _ratio(part: float, whole: float) -> float:
+def _ratio(part: int | float, whole: int | float) -> float:
     return part / whole if whole else 0.0
 
 

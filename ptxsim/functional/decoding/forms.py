@@ -105,6 +105,9 @@ class Declaration:
         return [OperandSpec(*found.groups()) for found in _OPERAND.finditer(self.syntax.partition(" ")[2])]
 
     def form_of(self, modifiers: list[str]) -> Form | None:
+        spelling = self.syntax + " ".join(self.choices.values())
+        if not all(map(spelling.__contains__, modifiers)):  # most fail here, and their slots are never read
+            return None
         free = list(self.slots)
         filled: dict[str, Any] = {}
         for word in modifiers:

@@ -1,7 +1,6 @@
 """Names native functions by what they are made from, so that a cache can find them without making them."""
 
 from collections.abc import Callable
-from dataclasses import fields
 from enum import Enum
 from functools import lru_cache
 from hashlib import blake2b
@@ -29,15 +28,15 @@ class Recipe(NamedTuple):
 
 def spelled_out(part: object) -> str:
     """Text that tells apart any two recipes whose code may differ. What has no such text is refused."""
+    if type(part) is Type:
+        return part.name
+    if part is None or isinstance(part, (int, str, Enum)):
+        return repr(part)
     if isinstance(part, tuple):
-        if {*map(type, part)} <= {int}:
+        if part and type(part[0]) is int and {*map(type, part)} == {int}:
             return repr(tuple(part))
         return f"({','.join(map(spelled_out, part))})"
-    if isinstance(part, Type):
-        return part.name
-    if part is None or isinstance(part, int | str | Enum):
-        return repr(part)
-    if isinstance(part, FunctionType | type) and "<" not in part.__qualname__:
+    if isinstance(part, (FunctionType, type)) and "<" not in part.__qualname__:
         return f"{part.__module__}.{part.__qualname__}"
     if hasattr(part, "__dataclass_fields__"):
         return _digest_of_fields(part)
@@ -48,5 +47,5 @@ def spelled_out(part: object) -> str:
 
 @lru_cache(maxsize=4096)
 def _digest_of_fields(part: Any) -> str:
-    text = spelled_out((type(part), *(getattr(part, each.name) for each in fields(part))))
+    text = spelled_out((type(part), *(getattr(part, name) for name in part.__dataclass_fields__)))
     return blake2b(text.encode(), digest_size=16).hexdigest()

@@ -5,18 +5,29 @@ Most warps of a launch repeat a few shapes, so each is worked out once.
 
 from __future__ import annotations
 
-from typing import Final, final
+from collections.abc import Callable
+from typing import Any, Final, final
 
 from librt.strings import BytesWriter, read_i64_le, write_i64_le
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
-from ptxsim.timing.core.lines import ALL_LANES, LANES, LINE_BITS, LINE_BYTES, SECTOR_BITS, SECTORS
+from ptxsim.timing.core.lines import (
+    ALL_LANES,
+    LANES,
+    LINE_BITS,
+    LINE_BYTES,
+    SECTOR_BITS,
+    SECTORS,
+    count_lanes,
+)
 
 ABSENT: Final = -1
 _BANKS: Final = 32
 BANK_BYTES: Final = 4
 _REMEMBERED: Final = 1024
+_BEYOND_MEMORY: Final = 1 << 60
+_DIGEST_MASK: Final = (1 << 48) - 1
 _SECTORS_AT: Final = LANES  # of a part's bits, above those of its lanes
 
 
@@ -26,6 +37,7 @@ class AccessPattern:
 
     def __init__(self, lanes: i64, size: i64, offsets: vec[i64]) -> None:
         self.lanes = lanes
+        self.first_lane = count_lanes((lanes & -lanes) - 1) & LANES - 1
         self.size = size
         self.offsets = offsets  # ABSENT in the other lanes
         start: i64 = ABSENT
@@ -79,7 +91,7 @@ class AccessPattern:
         if self.is_dense or not lanes & lanes - 1:
             return 1
         most: i64 = 0
-        for lane in range(LANES):
+        for lane in range(i64(LANES)):
             sharers: i64 = 0
             if lanes >> lane & 1:
                 for offset in self.offsets:
@@ -89,7 +101,7 @@ class AccessPattern:
 
     def lanes_in(self, line: i64, sectors: i64) -> i64:
         lanes: i64 = 0
-        for lane in range(LANES):
+        for lane in range(i64(LANES)):
             offset = self.offsets[lane]
             if offset >> LINE_BITS == line and sectors >> (offset >> SECTOR_BITS & SECTORS - 1) & 1:
                 lanes |= i64(1) << lane
@@ -119,7 +131,7 @@ def sectors_of(part: i64) -> i64:
 
 def _coalesce(offsets: vec[i64]) -> vec[i64]:
     parts = vec[i64]()
-    for lane in range(LANES):
+    for lane in range(i64(LANES)):
         offset = offsets[lane]
         if offset == ABSENT:
             continue
@@ -177,54 +189,43 @@ NOTHING: Final = AccessPattern(0, 1, vec[i64]([ABSENT] * LANES))
 
 @final
 class Coalescer:
-    def __init__(self) -> None:
+    """`differ_alike` is functional/memory/service.py's."""
+
+    def __init__(self, differ_alike: Callable[..., Any]) -> None:
+        self._differ_alike: Final = differ_alike
         self._known = vec[AccessPattern]([NOTHING] * _REMEMBERED)
+        self._relative = vec[i64]([ABSENT] * LANES)
         self.base: i64 = 0  # the offset of the line from which the pattern last found counts
 
     def find(self, likely: AccessPattern, lanes: i64, size: i64, offsets: bytes, at: i64) -> AccessPattern:
         """`offsets` has a 64-bit number for each lane, from `at` on."""
-        self.base = _base_if_alike(likely, lanes, size, offsets, at)
+        self.base = self._base_if_alike(likely, lanes, size, offsets, at)
         if self.base >= 0:
             return likely
         self.base = base = _lowest(lanes, offsets, at) & -LINE_BYTES
-        digest = lanes + size
-        for lane in range(LANES):
-            if lanes >> lane & 1:
-                digest = digest * 33 + read_i64_le(offsets, at + 8 * lane) - base & (1 << 48) - 1
+        relative, digest = self._relative, lanes + size
+        for lane in range(i64(LANES)):
+            offset = read_i64_le(offsets, at + 8 * lane) - base if lanes >> lane & 1 else i64(ABSENT)
+            relative[lane], digest = offset, digest * 33 + offset & _DIGEST_MASK
         entry = (digest ^ digest >> 10 ^ digest >> 20) & _REMEMBERED - 1
-        if _base_if_alike(self._known[entry], lanes, size, offsets, at) < 0:
-            relative = vec[i64](capacity=LANES)
-            for lane in range(LANES):
-                offset = read_i64_le(offsets, at + 8 * lane) - base if lanes >> lane & 1 else i64(ABSENT)
-                relative = append(relative, offset)
-            self._known[entry] = AccessPattern(lanes, size, relative)
+        if self._base_if_alike(self._known[entry], lanes, size, offsets, at) < 0:
+            self._known[entry] = AccessPattern(lanes, size, relative[:])
         return self._known[entry]
+
+    def _base_if_alike(self, known: AccessPattern, lanes: i64, size: i64, offsets: bytes, at: i64) -> i64:
+        """The offset of the line from which an access has a known pattern; negative if there is none."""
+        if known.lanes != lanes or known.size != size:
+            return ABSENT
+        base = read_i64_le(offsets, at + 8 * known.first_lane) - known.offsets[known.first_lane]
+        differ_alike = self._differ_alike
+        return (
+            base if not base & LINE_BYTES - 1 and differ_alike(known.packed(), offsets, at) else i64(ABSENT)
+        )
 
 
 def _lowest(lanes: i64, offsets: bytes, at: i64) -> i64:
-    lowest: i64 = ABSENT
-    while lanes:
-        if lanes & 1:
-            offset = read_i64_le(offsets, at)
-            lowest = offset if lowest == ABSENT else min(lowest, offset)
-        lanes >>= 1
-        at += 8
+    lowest: i64 = _BEYOND_MEMORY
+    for lane in range(i64(LANES)):
+        if lanes >> lane & 1:
+            lowest = min(lowest, read_i64_le(offsets, at + 8 * lane))
     return lowest
-
-
-def _base_if_alike(known: AccessPattern, lanes: i64, size: i64, offsets: bytes, at: i64) -> i64:
-    """The offset of the line from which an access has a known pattern; negative if there is none."""
-    if known.lanes != lanes or known.size != size:
-        return ABSENT
-    base: i64 = ABSENT
-    for relative in known.offsets:
-        if relative != ABSENT:
-            found = read_i64_le(offsets, at) - relative
-            if found < 0:
-                return ABSENT
-            if found != base:
-                if base != ABSENT or found & LINE_BYTES - 1:
-                    return ABSENT
-                base = found
-        at += 8
-    return base

@@ -8,6 +8,7 @@ from mypy_extensions import i64
 
 NEVER: Final = 1 << 56
 _NEAR_CYCLES: Final = 2048
+_USUAL_EVENTS: Final = 16  # of one cycle
 
 
 class Event:
@@ -50,6 +51,7 @@ class CalendarQueue(EventQueue):
         day = cycle & _NEAR_CYCLES - 1
         if not len(self._near[day]):
             heappush(self._cycles, cycle)
+            self._near[day] = vec[Event](capacity=_USUAL_EVENTS)
         self._near[day] = append(self._near[day], event)
 
     def _add_far(self, cycle: int, event: Event) -> None:
@@ -85,38 +87,45 @@ class CalendarQueue(EventQueue):
 
 @final
 class SortedQueue(EventQueue):
-    """For few events: it keeps them in order, with the next one last."""
+    """For few events: it keeps them in order, with the next one last. Only numbers move, which is quicker."""
 
     def __init__(self, start: i64) -> None:
         super().__init__(start)
         self._count: i64 = 0
         self._cycles = vec[i64]()
+        self._slots = vec[i64]()  # of their events; after those come the vacant ones
         self._events = vec[Event | None]()
 
     def add(self, cycle: i64, event: Event) -> None:
         place = self._count
         if place == len(self._cycles):
-            self._cycles, self._events = append(self._cycles, 0), append(self._events, None)
-        while place and self._cycles[place - 1] <= cycle:
-            self._cycles[place], self._events[place] = self._cycles[place - 1], self._events[place - 1]
+            self._grow()
+        cycles, slots = self._cycles, self._slots
+        slot = slots[place]
+        while place and cycles[place - 1] <= cycle:
+            cycles[place], slots[place] = cycles[place - 1], slots[place - 1]
             place -= 1
-        self._cycles[place], self._events[place] = cycle, event
+        cycles[place], slots[place], self._events[slot] = cycle, slot, event
         self._count += 1
+
+    def _grow(self) -> None:
+        self._cycles, self._slots = append(self._cycles, 0), append(self._slots, self._count)
+        self._events = append(self._events, None)
 
     def next_cycle(self) -> i64:
         return self._cycles[self._count - 1] if self._count else i64(NEVER)
 
     def run(self, end: i64) -> None:
-        while self.next_cycle() < end:
+        while self._count and self._cycles[self._count - 1] < end:
             self._count -= 1
-            self.now, event = self._cycles[self._count], self._events[self._count]
-            self._events[self._count] = None
+            self.now, slot = self._cycles[self._count], self._slots[self._count]
+            event, self._events[slot] = self._events[slot], None
             assert event is not None
             event.fire(self.now)
 
     def hand_over(self, other: EventQueue) -> None:
         for place in range(self._count - 1, -1, -1):
-            event = self._events[place]
+            event = self._events[self._slots[place]]
             assert event is not None
             other.add(self._cycles[place], event)
         self.clear()
@@ -125,4 +134,5 @@ class SortedQueue(EventQueue):
         return [event for event in self._events if event is not None]
 
     def clear(self) -> None:
-        self._count, self._cycles, self._events = 0, vec[i64](), vec[Event | None]()
+        self._count, self._cycles, self._slots = 0, vec[i64](), vec[i64]()
+        self._events = vec[Event | None]()

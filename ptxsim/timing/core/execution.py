@@ -36,20 +36,20 @@ class Execution:
         residents, log = executor.residents, executor.log
         self.step = step  # takes a warp's address and the PC of the last op to run; see functional/loops.py
         self.on_drain: Callable[[int, int], None] | None = None  # a debugger's; it takes a slot and such a PC
-        self._executor = executor
+        self._executor: Final = executor
         self._start_cta = start_cta
-        self._warps: bytes = residents.warp_arena.raw
+        self._warps: Final[bytes] = residents.warp_arena.raw
         self._warps_start: i64 = residents.warp_arena.start
         self._warps_address: i64 = residents.warp_arena.address
         self._warp_bytes: i64 = residents.warp_bytes
-        self._context: bytes = residents.context_arena.raw
+        self._context: Final[bytes] = residents.context_arena.raw
         self._context_start: i64 = residents.context_arena.start
-        self._context_address: object = residents.context_arena.address
-        self._context_words: Any = residents.context_arena.array.view("i8").data
-        self._shared: bytes = residents.shared_arena.raw
+        self._context_address: Final[object] = residents.context_arena.address
+        self._context_words: Final[Any] = residents.context_arena.array.view("i8").data
+        self._shared: Final[bytes] = residents.shared_arena.raw
         self._shared_origin: i64 = residents.shared_arena.address - residents.shared_arena.start
         self._admitted: i64 = 0
-        self.log_bytes: bytes = log.arena.raw
+        self.log_bytes: Final[bytes] = log.arena.raw
         self.log_start: i64 = log.arena.start
         self.is_logging: bool = bool(log.listeners)
 

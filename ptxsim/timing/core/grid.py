@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, final
+from typing import Any, Final, final
 
 from librt.vecs import vec
 from mypy_extensions import i64
@@ -35,22 +35,23 @@ class GridContext:
         seed: int,
         executor: Execution,
         mover: Mover,
+        coalescer: Coalescer,
         on_deadline: Callable[[], int],
     ) -> None:
         """It takes a Launch and a Schedule. `on_deadline` returns its next, in warp instructions."""
-        self.settings = settings
-        self.launch = launch
-        self.executor = executor
-        self.mover = mover
+        self.settings: Final = settings
+        self.launch: Final = launch
+        self.executor: Final = executor
+        self.mover: Final = mover
         self.events = events
-        self.jitter = Jitter(seed)
-        self.counters = Counters(links)
+        self.jitter: Final = Jitter(seed)
+        self.counters: Final = Counters(links)
         self.pc_counters = vec[i64]([0] * (len(schedule.machine_ops) * COLUMNS))
         self.trace: Trace | None = None  # to be set before the start
         machine_ops: list[MachineOp] = schedule.op_at
         self.op_at = vec[MachineOp](machine_ops)
         self.blank_scoreboard = vec[i64]([0] * int(schedule.scoreboard_size))
-        self.coalescer = Coalescer()
+        self.coalescer: Final = coalescer
         self.last_destination: AccessPattern = NOTHING  # of an asynchronous copy
         self.issuing: InFlight | None = None  # the instruction with effects that is being executed
         self.issuing_at: i64 = 0  # while Python attends to a step, which may be ahead of the event queue

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, final
+from typing import Any, Final, final
 
 from mypy_extensions import i64
 
@@ -18,8 +18,8 @@ class Mover:
         self, native: Callable[..., Any], found: memoryview, line: memoryview, line_address: i64
     ) -> None:
         self._native = native
-        self._found = found
-        self._line = line
+        self._found: Final = found
+        self._line: Final = line
         self._line_address = line_address
         self.has_changed_nothing = False  # in L2, since someone set this
 

@@ -15,7 +15,7 @@ from ptxsim.timing.core.lines import SECTOR_BYTES
 from ptxsim.timing.core.machine_ops import NO_PIPE, MachineOp
 from ptxsim.timing.core.mover import Mover
 from ptxsim.timing.core.stalls import BARRIER, LONG_SCOREBOARD, WAIT
-from ptxsim.timing.core.sub_core import SubCore
+from ptxsim.timing.core.sub_core import PIPE_BITS, SubCore
 from ptxsim.timing.core.sync_history import SyncHistory
 from ptxsim.timing.core.tags import CONSTANT_LINE_BYTES, TagCache
 
@@ -39,26 +39,36 @@ class Multiprocessor:
         shared_events: EventQueue,
     ) -> None:
         self.number = number
-        self.counters = counters
+        self.counters: Final = counters
         self.pc_counters = pc_counters
-        self.mover = mover
+        self.mover: Final = mover
         self.events = events
-        self.shared_events = shared_events
+        self.shared_events: Final = shared_events
         l1, engine, cluster = settings.l1, settings.copy_engine, settings.cluster
-        self.data_stage = counters.link("data_stage", number, l1.wavefronts_per_cycle)  # also shared memory's
-        self.return_bus = counters.link("return_bus", number, l1.return_bytes_per_cycle / 32)  # of each lane
-        self.copy_engine = counters.link("copy_engine", number, engine.bytes_per_cycle / SECTOR_BYTES)
-        self.cluster_link = counters.link("cluster_link", number, cluster.bytes_per_cycle / SECTOR_BYTES)
+        self.data_stage: Final = counters.link(
+            "data_stage", number, l1.wavefronts_per_cycle
+        )  # also shared memory's
+        self.return_bus: Final = counters.link(
+            "return_bus", number, l1.return_bytes_per_cycle / 32
+        )  # of each lane
+        self.copy_engine: Final = counters.link("copy_engine", number, engine.bytes_per_cycle / SECTOR_BYTES)
+        self.cluster_link: Final = counters.link(
+            "cluster_link", number, cluster.bytes_per_cycle / SECTOR_BYTES
+        )
         self.shared_latency: i64 = settings.shared.latency
         self.cluster_latency: i64 = settings.cluster.latency
         self.queue_cycles: i64 = settings.l1.queue_cycles
         constants = settings.constant_cache
-        self.constants = TagCache(
+        self.constants: Final = TagCache(
             constants.size // CONSTANT_LINE_BYTES, constants.miss_latency, constants.perfect
         )
 
-    def issue(self, warp: Warp, now: i64) -> None:
+    def issue(self, warp: Warp, op: MachineOp, now: i64) -> None:
         """Execute a warp's next instruction, unless it turns out to have to wait."""
+        raise NotImplementedError
+
+    def issue_plain(self, warp: Warp, op: MachineOp, now: i64, late: i64) -> None:
+        """The same for one that its scheduler has dispatched, and whose result is `late` by some cycles."""
         raise NotImplementedError
 
     def arrive(self, warp: Warp, now: i64) -> None:
@@ -82,12 +92,12 @@ class Cluster:
 @final
 class ThreadBlock:
     def __init__(self, cluster: Cluster, number: i64, sm: Multiprocessor, place: i64, starts_at: i64) -> None:
-        self.cluster = cluster
+        self.cluster: Final = cluster
         self.number = number
-        self.sm = sm
+        self.sm: Final = sm
         self.place = place  # on its SM
         self.warps: list[Warp] = []
-        self.syncs: SyncHistory = {}
+        self.syncs: Final[SyncHistory] = {}
         self.unfinished: i64 = 0
         self.starts_at = starts_at
         self.ends_at: i64 = 0
@@ -105,7 +115,7 @@ class Warp:
         # What every instruction touches lies together, for the host's cache.
         self.op: MachineOp | None = first
         self.address = address  # of its record; boxed once, for the calls of native code
-        self.sm = block.sm
+        self.sm: Final = block.sm
         self.threads = threads  # that are active
         self.position: i64 = 0  # among its scheduler's warps
         self.scoreboard = vec[i64]()
@@ -125,7 +135,7 @@ class Warp:
         self.has_exited = False
         self.is_stepped = False  # by a debugger, so it waits for all its results
 
-        self.block = block
+        self.block: Final = block
         self.number = number
         self.slot = slot
         self.arrival = 0  # at its scheduler; the oldest has the lowest
@@ -164,6 +174,18 @@ class Warp:
                     return True
         return False
 
+    def stalls_for_results(self, op: MachineOp, now: i64) -> bool:
+        """If so, it is woken when they are there."""
+        if self.is_stepped and self.done_at > now:
+            self.delay(self.done_at, LONG_SCOREBOARD)
+            self.update_readiness()
+            return True
+        if self.lacks_bytes(op) or (self.is_stepped and self.unserved > 0):
+            self.is_starved = True
+            self.hold(LONG_SCOREBOARD)
+            return True
+        return False
+
     def wait_at_barrier(self) -> None:
         self.is_at_barrier = True
         self.hold(BARRIER)
@@ -198,18 +220,25 @@ class Warp:
 
     def update_readiness(self) -> i64:
         op = self.op
-        if op is None or self.holds:
+        if op is not None:
+            return self.post(op)
+        self.sub_core.post(self.position, NEVER, NO_PIPE)
+        return NEVER
+
+    def post(self, op: MachineOp) -> i64:
+        """Tell the scheduler when its next op will be ready, and return that cycle."""
+        if self.holds:
             self.sub_core.post(self.position, NEVER, NO_PIPE)
             return NEVER
         operands: i64 = 0
-        for entry in op.waits_for:
-            operands = max(operands, self.scoreboard[entry])
+        for index in range(len(op.waits_for)):
+            operands = max(operands, self.scoreboard[op.waits_for[index]])
         self.operands = operands
         ready = max(self.not_before, operands >> REASON_BITS)
-        self.sub_core.post(self.position, ready, op.pipe)
+        self.sub_core.posts[self.position] = ready << PIPE_BITS | op.pipe
         return ready
 
     def expect(self, op: MachineOp, cycle: i64) -> None:
         """Note when the registers that an op writes will be ready."""
-        for entry in op.writes:
-            self.scoreboard[entry] = cycle << REASON_BITS | op.result_reason
+        for index in range(len(op.writes)):
+            self.scoreboard[op.writes[index]] = cycle << REASON_BITS | op.result_reason

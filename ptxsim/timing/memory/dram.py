@@ -29,7 +29,7 @@ def interleaved(line: i64, ways: i64) -> i64:
 @final
 class DRAM:
     def __init__(self, settings: Settings, counters: Counters) -> None:
-        self._counters = counters
+        self._counters: Final = counters
         self._latency: i64 = settings.dram.latency
         self._refresh_period: i64 = settings.dram.refresh_period
         self._refresh_latency: i64 = settings.dram.refresh_latency

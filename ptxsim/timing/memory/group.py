@@ -16,9 +16,9 @@ from ptxsim.timing.core.lines import ALL_SECTORS, SECTORS, blend_sectors, count
 from ptxsim.timing.core.policies import Policy
 from ptxsim.timing.core.sync_history import SyncHistory
 from ptxsim.timing.memory.cache_events import GROUP, StaleHit
-from ptxsim.timing.memory.fills import Fill
 from ptxsim.timing.memory.hierarchy import Hierarchy
 from ptxsim.timing.memory.interconnect import Port
+from ptxsim.timing.memory.mshr import MSHR
 from ptxsim.timing.memory.packets import Packet
 from ptxsim.timing.memory.regions import SEVERAL, Region
 from ptxsim.timing.memory.requests import Read, Request
@@ -32,22 +32,20 @@ class Supply:
         self.data = data
         self.arrives_at = 0
         self.back_at = 0 if data else NEVER
-        self.awaited_by: list[tuple[RelayedFill, int]] = []  # each with the sectors that it wants
+        self.awaited_by: list[tuple[RelayedMSHR, int]] = []  # each with the sectors that it wants
 
 
-class RelayedFill(Fill):
-    """A fill of an SM's cache that gathers its sectors from the group's."""
+class RelayedMSHR(MSHR):
+    """A miss of an SM's cache that gathers its sectors from the group's."""
 
     def __init__(self, port: Port, request: Read, flight: InFlight, line: i64, sectors: i64) -> None:
         super().__init__(port, request, flight, line, sectors)
         self.loaded_by: list[Request | None] = [None] * SECTORS
+        self.copy.relayed_from = self.loaded_by
         self.ready_at = 0
         self.latency = 0
         self._gathered = b""
         self._unread = sectors
-
-    def loader(self, sector: int) -> Request | None:
-        return self.loaded_by[sector]
 
     def draw_on(self, supply: Supply, sectors: int) -> None:
         for sector in range(SECTORS):
@@ -61,12 +59,12 @@ class RelayedFill(Fill):
         self.ready_at = max(self.ready_at, supply.back_at)
         self._unread &= ~sectors
         if not self._unread:
-            self.supply(self._gathered, self.ready_at + self.latency)
+            self.fill(self._gathered, self.ready_at + self.latency)
 
 
 class SupplyPacket(Packet):
-    def __init__(self, group: GroupCache, fill: Fill, sectors: int, supply: Supply) -> None:
-        super().__init__(fill.port, fill.request, fill.line, sectors)
+    def __init__(self, group: GroupCache, miss: MSHR, sectors: int, supply: Supply) -> None:
+        super().__init__(miss.port, miss.request, miss.line, sectors)
         self._group = group
         self._supply = supply
 
@@ -76,8 +74,8 @@ class SupplyPacket(Packet):
         leaves_at = self.l2().read(region.tags, line, self.sectors, port.side, streams, now)
         supply.data, supply.back_at = region.value(line), port.reply(self, leaves_at, 0, now)
         waiting, supply.awaited_by = supply.awaited_by, []
-        for fill, sectors in waiting:
-            fill.draw_on(supply, sectors)
+        for miss, sectors in waiting:
+            miss.draw_on(supply, sectors)
         port.complete_load(self, supply.back_at)
         if port.tap is not None and line in port.tap.lines:
             port.events.add(supply.back_at, _Return(self._group, supply, self))
@@ -132,54 +130,54 @@ class GroupCache:
             _assign(supplies, sectors, None)
             self._see("drop", line, dropped, request)
 
-    def load(self, fill: RelayedFill, flight: InFlight, policy: Policy, cycle: int) -> None:
-        request, line, missing = fill.request, fill.line, fill.sectors
-        fill.ready_at, fill.latency = cycle, self._latency
-        fill.request.region.readers.note(line, SEVERAL)
-        fill.port.track_load(fill, cycle)
+    def load(self, miss: RelayedMSHR, flight: InFlight, policy: Policy, cycle: int) -> None:
+        request, line, missing = miss.request, miss.line, miss.sectors
+        miss.ready_at, miss.latency = cycle, self._latency
+        miss.request.region.readers.note(line, SEVERAL)
+        miss.port.track_load(miss, cycle)
         if policy.may_hit and line in self._lines:
             self._lines.move_to_end(line)
-            missing = self._serve(fill, request, flight.warp.block.syncs)
-        self._grid.counters.group_sectors += count(fill.sectors)
-        self._grid.counters.group_sector_hits += count(fill.sectors & ~missing)
+            missing = self._serve(miss, request, flight.warp.block.syncs)
+        self._grid.counters.group_sectors += count(miss.sectors)
+        self._grid.counters.group_sector_hits += count(miss.sectors & ~missing)
         self._see("load miss", line, missing, request)
         if policy.drops:
-            self.drop(line, fill.sectors, request)
+            self.drop(line, miss.sectors, request)
         if missing:
-            self._fetch(fill, flight, missing, policy, cycle)
+            self._fetch(miss, flight, missing, policy, cycle)
         if policy.streams and line in self._lines:
             self._lines.move_to_end(line, False)
 
-    def _serve(self, fill: RelayedFill, request: Request, syncs: SyncHistory) -> int:
+    def _serve(self, miss: RelayedMSHR, request: Request, syncs: SyncHistory) -> int:
         """Serve what is here or on its way, and return the sectors that are left."""
-        region, line, missing = fill.request.region, fill.line, fill.sectors
+        region, line, missing = miss.request.region, miss.line, miss.sectors
         supplies = self._lines[line]
         for sector, supply in enumerate(supplies):
             if supply is None or not missing >> sector & 1:
                 continue
             sectors = missing & _sectors_of(supplies, supply)
             missing &= ~sectors
-            fill.draw_on(supply, sectors)
+            miss.draw_on(supply, sectors)
             is_back = supply.back_at <= request.issued_at
             self._see("load hit" if is_back else "load merge", line, sectors, request)
             missed = region.missed(line)
             if supply.data and (missed or region.has_outside_writes):
                 current = blend_sectors(supply.data, region.value(line), sectors)
                 if current != supply.data:
-                    hit = StaleHit(request, syncs, GROUP, line, supply.data, current, missed, fill.loaded_by)
+                    hit = StaleHit(request, syncs, GROUP, line, supply.data, current, missed, miss.loaded_by)
                     self._memory.on_stale_hit(hit)
         return missing
 
-    def _fetch(self, fill: RelayedFill, flight: InFlight, sectors: int, policy: Policy, cycle: int) -> None:
-        supply, line = Supply(fill.request, b""), fill.line
-        fill.draw_on(supply, sectors)
+    def _fetch(self, miss: RelayedMSHR, flight: InFlight, sectors: int, policy: Policy, cycle: int) -> None:
+        supply, line = Supply(miss.request, b""), miss.line
+        miss.draw_on(supply, sectors)
         if policy.allocates:
             if line not in self._lines:
-                self._make_room(fill.request)
+                self._make_room(miss.request)
                 self._lines[line] = [None] * SECTORS
             _assign(self._lines[line], sectors, supply)
-        packet = SupplyPacket(self, fill, sectors, supply)
-        fill.port.send_load(packet, cycle)
+        packet = SupplyPacket(self, miss, sectors, supply)
+        miss.port.send_load(packet, cycle)
         supply.arrives_at = packet.arrives_at
         flight.performed_at = max(flight.performed_at, packet.arrives_at)
 

@@ -34,19 +34,19 @@ class Hierarchy:
         on_stale_hit: Callable[[StaleHit], None],
     ) -> None:
         """It takes a GlobalMemory. Its L1s are numbered from `first_cache`, apart from other grids'."""
-        self.grid = grid
+        self.grid: Final = grid
         self.gpu: i64 = grid.launch.memory.gpu
-        self.egress = egress
+        self.egress: Final = egress
         self.first_cache = first_cache
-        self.l2 = L2(grid.settings, memory.contents_of(self.gpu), grid.counters)
+        self.l2: Final = L2(grid.settings, memory.contents_of(self.gpu), grid.counters)
         self.l1_lines = l1_lines
         self.group_lines: i64 = grid.settings.group.size // LINE_BYTES
         self.on_stale_hit = on_stale_hit
         self.tap: Tap | None = None  # to be set before the start
         self.lookahead: i64 = 0  # how far L2 may have run ahead of an SM
-        self.local_region: Region = memory.local_region(self.gpu)
-        self.local_policy = routes(grid.settings)["load"]
-        self._memory = memory
+        self.local_region: Final[Region] = memory.local_region(self.gpu)
+        self.local_policy: Final = routes(grid.settings)["load"]
+        self._memory: Final = memory
         self._remotes: dict[int, Remote] = {}
         self._recent = vec[Region]([self.local_region] * _RECENT_REGIONS)  # a dict would box each address
 

@@ -27,7 +27,7 @@ class Message(Event):
 
     def __init__(self, line: i64, remote: Remote | None) -> None:
         self.line = line
-        self.remote = remote  # if its line has its home outside the GPU
+        self.remote: Final = remote  # if its line has its home outside the GPU
         self.ticket: i64 = 0  # its place among the SM's packets of its kind
         self.arrives_at: i64 = 0
 
@@ -107,28 +107,28 @@ class Port:
         self.sm = sm.number
         self.cache: i64 = memory.first_cache + sm.number
         self.gpu = memory.gpu
-        self.memory = memory
-        self.l2: L2 = memory.l2
+        self.memory: Final = memory
+        self.l2: Final[L2] = memory.l2
         self.side: i64 = sm.number % memory.l2.sides
         self.tap: Tap | None = memory.tap
         self.events = grid.events
-        self.mover = grid.mover
+        self.mover: Final = grid.mover
         self.lookahead = memory.lookahead
         self._own_events = sm.events
         self.l1_latency: i64 = settings.l1.latency
         self.last_reply_at: i64 = 0
         self.last_arrival_at: i64 = 0
         self._tracked_arrive_by: i64 = 0  # the packets whose replies a release waits for
-        self._jitter = grid.jitter
+        self._jitter: Final = grid.jitter
         self._travel: i64 = settings.interconnect.latency
-        self._outward = counters.link(
+        self._outward: Final = counters.link(
             "outward", sm.number, settings.interconnect.request_bytes_per_cycle / SECTOR_BYTES
         )
-        self._inward = counters.link(
+        self._inward: Final = counters.link(
             "inward", sm.number, settings.interconnect.reply_bytes_per_cycle / SECTOR_BYTES
         )
-        self._loads = _Window(settings.l1.loads_in_flight)
-        self._writes = _Window(settings.l1.stores_in_flight)
+        self._loads: Final = _Window(settings.l1.loads_in_flight)
+        self._writes: Final = _Window(settings.l1.stores_in_flight)
         # By line. One SM's link keeps order by itself, unless jitter or a relay holds a packet back.
         self._last_arrival: dict[int, int] = {} if group_order is None else group_order
         self._must_keep_order: bool = grid.jitter.is_on or group_order is not None

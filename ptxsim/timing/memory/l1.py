@@ -5,7 +5,6 @@ The rules that it follows are in docs/memory-model.md.
 
 from __future__ import annotations
 
-from collections import deque
 from typing import Final, final
 
 from mypy_extensions import i64
@@ -13,21 +12,23 @@ from mypy_extensions import i64
 from ptxsim.timing.core.coalescer import AccessPattern
 from ptxsim.timing.core.event_queue import Inert
 from ptxsim.timing.core.in_flight import InFlight
-from ptxsim.timing.core.lines import ALL_SECTORS, SECTORS, blend_sectors, count
+from ptxsim.timing.core.lines import ALL_SECTORS, blend_sectors, count
 from ptxsim.timing.core.links import FRACTION_BITS, ticks
 from ptxsim.timing.core.machine_ops import MachineOp
 from ptxsim.timing.core.stalls import LONG_SCOREBOARD, SECTORS_HIT
 from ptxsim.timing.core.warp import Multiprocessor, Warp
 from ptxsim.timing.memory.cache_events import GROUP, OWN, Cause, StaleHit, Tap
-from ptxsim.timing.memory.fills import Fill
-from ptxsim.timing.memory.group import GroupCache, RelayedFill
+from ptxsim.timing.memory.cache_line import CacheLine
+from ptxsim.timing.memory.group import GroupCache, RelayedMSHR
 from ptxsim.timing.memory.hierarchy import Hierarchy
 from ptxsim.timing.memory.interconnect import Port
+from ptxsim.timing.memory.mshr import MSHR
 from ptxsim.timing.memory.packets import AtomicPacket, SpillPacket, StorePacket, WritePacket, as_of
 from ptxsim.timing.memory.requests import LocalAccess, Read, Request, Write
 from ptxsim.timing.memory.tag_array import TagArray
 
 _LINES_AT_ONCE: Final = 2  # so an access that straddles two costs no more
+_FEWEST_STORES: Final = 16  # that are kept before those that have arrived are swept out
 
 
 @final
@@ -35,33 +36,35 @@ class L1:
     """Fully associative."""
 
     def __init__(self, memory: Hierarchy, sm: Multiprocessor, group: GroupCache | None) -> None:
-        self._grid = grid = memory.grid
+        grid = memory.grid
+        self._grid: Final = grid
         settings = grid.settings
-        self._memory = memory
-        self._counters = grid.counters
+        self._memory: Final = memory
+        self._counters: Final = grid.counters
         self._capacity: i64 = memory.l1_lines
         self._lines = TagArray()
         self.latency: i64 = settings.l1.latency
-        self._data_stage = sm.data_stage
+        self._data_stage: Final = sm.data_stage
         self._tag_ticks = ticks(1 / settings.l1.tags_per_cycle)
         self._most_merges: i64 = settings.l1.merges
-        self._tap: Tap | None = memory.tap
-        self._stores: deque[StorePacket] = deque()  # every one that has yet to arrive, and some that have
+        self._tap: Final[Tap | None] = memory.tap
+        self._stores: list[StorePacket] = []  # every one that has yet to arrive, and some that have
+        self._stores_room: i64 = _FEWEST_STORES
         self._relays: dict[int, Warp] = {}  # by line, the last whose wide acq_rel atomic is in flight
-        self.group: GroupCache | None = group
-        self.port = Port(memory, sm, None if group is None else group.last_arrival)
+        self.group: Final[GroupCache | None] = group
+        self.port: Final = Port(memory, sm, None if group is None else group.last_arrival)
 
     def held(self, line: int, sector: int) -> bytes:
         """The line that a sector is served from; empty if there is none."""
-        fill = self._lines.get(line)
-        while fill is not None and not fill.held >> sector & 1:
-            fill = fill.earlier
-        if fill is None or fill.data is None or fill.back_at > self.port.events.now:
+        copy = self._lines.get(line)
+        while copy is not None and not copy.held >> sector & 1:
+            copy = copy.earlier
+        if copy is None or copy.data is None or copy.back_at > self.port.events.now:
             return b""
-        return fill.request.region.spelled_out(line, fill.data)
+        return copy.read.region.spelled_out(line, copy.data)
 
     def invalidate(self) -> None:
-        """Fills in flight still serve the loads that wait for them, and no others."""
+        """Misses in flight still serve the loads that wait for them, and no others."""
         if self._lines.count:
             self._lines = TagArray()
         if self.group is not None:
@@ -80,7 +83,7 @@ class L1:
         if tap is None:
             self.invalidate()
             return
-        lost = [(OWN, line, fill.cancel()) for line in tap.lines if (fill := self._lines.get(line))]
+        lost = [(OWN, line, copy.cancel()) for line in tap.lines if (copy := self._lines.get(line))]
         if group is not None:
             lost += [(GROUP, line, group.claimed(line)) for line in tap.lines]
         self.invalidate()
@@ -119,29 +122,30 @@ class L1:
             return
 
         if self.group is None:
-            fill = Fill(self.port, request, flight, line, missing)
+            miss = MSHR(self.port, request, flight, line, missing)
             if policy.allocates:
-                self._install(fill, latest)
-            self.port.send_load(fill, cycle)
-            flight.performed_at = max(flight.performed_at, fill.arrives_at)
+                self._install(miss.copy, missing, latest)
+            self.port.send_load(miss, cycle)
+            flight.performed_at = max(flight.performed_at, miss.arrives_at)
         else:
-            relayed = RelayedFill(self.port, request, flight, line, missing)
+            relayed = RelayedMSHR(self.port, request, flight, line, missing)
             if policy.allocates:
-                self._install(relayed, latest)
+                self._install(relayed.copy, missing, latest)
             self.group.load(relayed, flight, policy.below or policy, cycle)
 
     def store(self, request: Write, flight: InFlight, line: i64, part: i64, cycle: i64) -> None:
         packet = StorePacket(self.port, request, flight, line, part)
         latest = self._lines.get(line)
-        fill = None if request.policy.drops else latest
-        while fill is not None:
-            if fill.held & packet.sectors:
-                fill.absorb(packet)
-                self._counters.store_sector_hits += count(fill.held & packet.sectors)
-            fill = fill.earlier
+        copy = None if request.policy.drops else latest
+        while copy is not None:
+            if copy.held & packet.sectors:
+                copy.absorb(packet)
+                self._counters.store_sector_hits += count(copy.held & packet.sectors)
+            copy = copy.earlier
         self._counters.store_sectors += count(packet.sectors)
-        while self._stores and self._stores[0].has_arrived:
-            self._stores.popleft()
+        if len(self._stores) >= self._stores_room:
+            self._stores = [store for store in self._stores if not store.has_arrived]
+            self._stores_room = 2 * len(self._stores) + _FEWEST_STORES
         self._stores.append(packet)
         self._pass_on(packet, latest if request.policy.drops else None)
         self.port.send_store(packet, count(packet.sectors), cycle)
@@ -178,7 +182,7 @@ class L1:
         """Pass a write by, dropping what it outdates."""
         self._pass_on(packet, self._lines.get(packet.line))
 
-    def _pass_on(self, packet: WritePacket, to_drop: Fill | None) -> None:
+    def _pass_on(self, packet: WritePacket, to_drop: CacheLine | None) -> None:
         if self._tap is not None:
             self._tap.see(packet.event(), OWN, packet.line, packet.sectors, packet.request)
         if to_drop is not None:
@@ -186,55 +190,55 @@ class L1:
         if self.group is not None:
             self.group.drop(packet.line, packet.sectors, packet.request)
 
-    def _serve_from(self, latest: Fill, request: Read, flight: InFlight, sectors: i64) -> i64:
+    def _serve_from(self, latest: CacheLine, request: Read, flight: InFlight, sectors: i64) -> i64:
         """Serve what is here or on its way, and return the sectors that are left."""
-        fill: Fill | None = latest
-        while fill is not None and sectors:
-            found, is_back = fill.held & sectors, fill.back_at <= flight.issued_at
-            if found and (is_back or fill.merges < self._most_merges):
+        copy: CacheLine | None = latest
+        while copy is not None and sectors:
+            found, is_back = copy.held & sectors, copy.back_at <= flight.issued_at
+            if found and (is_back or copy.merges < self._most_merges):
                 sectors &= ~found
                 if not is_back:
-                    fill.merges += 1
-                fill.join(request, flight, found)
+                    copy.merges += 1
+                copy.serve(request, flight, found, self.latency)
                 if request.region.is_written:
-                    self._notice_staleness(fill, found, request, flight)
-                self._see("load hit" if is_back else "load merge", fill.line, found, request)
-            fill = fill.earlier
+                    self._notice_staleness(copy, found, request, flight)
+                self._see("load hit" if is_back else "load merge", copy.line, found, request)
+            copy = copy.earlier
         return sectors
 
     def _plant(self, request: Read, line: i64, sectors: i64) -> None:
-        fill = Fill(self.port, request, None, line, sectors)
-        fill.data, fill.back_at = request.region.snapshot(line), 0
-        self._install(fill, self._lines.get(line))
+        copy = CacheLine(request, line)
+        copy.data, copy.back_at = request.region.snapshot(line), 0
+        self._install(copy, sectors, self._lines.get(line))
 
-    def _install(self, fill: Fill, latest: Fill | None) -> None:
-        fill.held = fill.sectors
+    def _install(self, copy: CacheLine, sectors: i64, latest: CacheLine | None) -> None:
+        copy.held = sectors
         if latest is not None:
-            fill.is_used, fill.earlier = latest.is_used, latest.still_held()
+            copy.is_used, copy.earlier = latest.is_used, latest.still_held()
         elif self._lines.count >= self._capacity:
             victim = self._lines.evict()
             if self._tap is not None:
-                self._tap.see("eviction", OWN, victim.line, victim.cancel(), fill.request)
-        self._lines.put(fill, fill.request.policy.streams)
+                self._tap.see("eviction", OWN, victim.line, victim.cancel(), copy.read)
+        self._lines.put(copy, copy.read.policy.streams)
 
-    def _drop(self, latest: Fill, sectors: i64, request: Request) -> None:
+    def _drop(self, latest: CacheLine, sectors: i64, request: Request) -> None:
         dropped = sectors & latest.claimed()
-        fill: Fill | None = latest
-        while fill is not None:
-            fill.held &= ~sectors
-            fill = fill.earlier
+        copy: CacheLine | None = latest
+        while copy is not None:
+            copy.held &= ~sectors
+            copy = copy.earlier
         self._see("drop", latest.line, dropped, request)
 
     def _see(self, event: str, line: i64, sectors: i64, request: Request) -> None:
         if self._tap is not None:
             self._tap.see(event, OWN, line, sectors, request)
 
-    def _notice_staleness(self, fill: Fill, sectors: i64, request: Read, flight: InFlight) -> None:
-        region, line = request.region, fill.line
+    def _notice_staleness(self, copy: CacheLine, sectors: i64, request: Read, flight: InFlight) -> None:
+        region, line = request.region, copy.line
         missed = region.missed(line)
-        if not (missed or region.has_outside_writes) or fill.data is None:
+        if not (missed or region.has_outside_writes) or copy.data is None:
             return
-        seen, current = region.spelled_out(line, fill.data), region.value(line)
+        seen, current = region.spelled_out(line, copy.data), region.value(line)
         if blend_sectors(seen, current, sectors) == seen:
             return
         if self.port.lookahead:
@@ -244,8 +248,7 @@ class L1:
                 current = store.over(current)
         current = blend_sectors(seen, current, sectors)
         if current != seen:
-            loaded_by = [fill.loader(sector) for sector in range(SECTORS)]
-            syncs = flight.warp.block.syncs
+            syncs, loaded_by = flight.warp.block.syncs, copy.loaders()
             self._memory.on_stale_hit(StaleHit(request, syncs, OWN, line, seen, current, missed, loaded_by))
 
 
@@ -254,9 +257,9 @@ class Acquisition(Inert):
     """An acquire has its value: only now may later accesses issue, into an empty L1."""
 
     def __init__(self, l1: L1, warp: Warp, op: MachineOp, lanes: i64) -> None:
-        self._l1 = l1
-        self._warp = warp
-        self._op = op
+        self._l1: Final = l1
+        self._warp: Final = warp
+        self._op: Final = op
         self._lanes = lanes
         warp.hold(op.stall_reason if op.stall else LONG_SCOREBOARD)
 

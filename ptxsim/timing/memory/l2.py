@@ -26,8 +26,8 @@ class L2:
     """Each access returns the cycle in which its reply leaves. `side` is the half nearest to the SM."""
 
     def __init__(self, settings: Settings, contents: Contents, counters: Counters) -> None:
-        self._counters = counters
-        self._halves = contents.halves
+        self._counters: Final = counters
+        self._halves: Final = contents.halves
         self._epoch = contents.cycles_before
         self.sides: i64 = contents.sides
         self.latency: i64 = settings.l2.latency
@@ -42,7 +42,7 @@ class L2:
         self._bridges = vec[Link](
             [counters.link("bridge", side, rate) for side in range(2)]
         )  # by destination
-        self._dram = DRAM(settings, counters)
+        self._dram: Final = DRAM(settings, counters)
         self.absentees: Absentees | None = None  # to be set before the start
 
     def read(self, tags: Tags, line: i64, sectors: i64, side: i64, streams: bool, now: i64) -> i64:

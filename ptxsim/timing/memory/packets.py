@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -22,8 +22,8 @@ class Packet(Message):
     def __init__(self, port: Port, request: Request, line: i64, sectors: i64) -> None:
         home = request.region.home
         super().__init__(line, None if home == port.gpu else port.memory.remote(home))
-        self.port = port
-        self.request = request
+        self.port: Final = port
+        self.request: Final = request
         self.sectors = sectors
 
     def fire(self, now: int) -> None:
@@ -61,8 +61,8 @@ class WritePacket(Packet):
     def __init__(self, port: Port, request: Write, flight: InFlight, line: i64, part: i64) -> None:
         super().__init__(port, request, line, sectors_of(part))
         self.lanes = lanes_of(part)
-        self.syncs = flight.warp.block.syncs
-        self._write = request
+        self.syncs: Final = flight.warp.block.syncs
+        self._write: Final = request
         self.has_arrived = False
         self.overwritten = b""  # the line before it, if a private cache may hold that
         # The last write of its shape, if an SM may be that far behind

@@ -54,16 +54,16 @@ class Region:
     """One buffer. Lines are numbered in the whole address space. The first write calls `open_undo_log`."""
 
     def __init__(self, buffer: Any, tags: Tags, open_undo_log: Callable[[Any], Any]) -> None:
-        self.buffer = buffer
+        self.buffer: Final = buffer
         self.first_line: i64 = buffer.base >> LINE_BITS
         self.tags = tags
-        self.readers = Readers(self.first_line)
+        self.readers: Final = Readers(self.first_line)
         self.home: i64 = buffer.home
         self._is_live: bool = buffer.is_shared_with_host
         self.is_written = self._is_live
         self.has_outside_writes = self._is_live  # by the host or by a copy, which no packet tells of
         self._address: i64 = buffer.host_address
-        self._current: memoryview = buffer.data.data
+        self._current: Final[memoryview] = buffer.data.data
         self._open_undo_log = open_undo_log
         self._undo_log: Any = None
         self._changed = vec[i64]()  # by page, a bit for each line

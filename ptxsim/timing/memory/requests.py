@@ -23,7 +23,7 @@ class Request:
     def __init__(
         self, flight: InFlight | None, region: Region, pattern: AccessPattern, first_line: i64, policy: Policy
     ) -> None:
-        self.region = region
+        self.region: Final = region
         self.pattern = pattern
         self.first_line = first_line
         self.policy = policy
@@ -84,10 +84,10 @@ class WarpWrite(Write):
         self, flight: InFlight, region: Region, pattern: AccessPattern, first_line: i64, data: bytes
     ) -> None:
         super().__init__(flight, region, pattern, first_line, flight.op.policy)
-        self._mover = flight.warp.sm.mover
-        self._transfer = flight.op.transfer
-        self._warp_address = flight.warp.address
-        self._data = data
+        self._mover: Final = flight.warp.sm.mover
+        self._transfer: Final = flight.op.transfer
+        self._warp_address: Final = flight.warp.address
+        self._data: Final = data
 
     def perform(self, line: i64, lanes: i64, line_address: i64, receives: bool) -> None:
         address = line_address + self.shift(line)

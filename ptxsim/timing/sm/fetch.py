@@ -1,6 +1,6 @@
 """Instruction fetch: the SM's cache, and each sub-core's small buffer, which it fills at a limited rate."""
 
-from typing import final
+from typing import Final, final
 
 from librt.vecs import vec
 from mypy_extensions import i64
@@ -14,9 +14,9 @@ from ptxsim.timing.core.tags import CODE_CHUNK_BYTES, TagCache
 class Fetch:
     def __init__(self, settings: Settings, counters: Counters, sm: i64) -> None:
         code = settings.instruction_cache
-        self.cache = TagCache(code.size // CODE_CHUNK_BYTES, code.miss_latency, code.perfect)
+        self.cache: Final = TagCache(code.size // CODE_CHUNK_BYTES, code.miss_latency, code.perfect)
         self._is_perfect: bool = code.perfect
-        self._bus = counters.link("fetch", sm, code.bytes_per_cycle / CODE_CHUNK_BYTES)
+        self._bus: Final = counters.link("fetch", sm, code.bytes_per_cycle / CODE_CHUNK_BYTES)
         self._places: i64 = max(code.buffer_size // CODE_CHUNK_BYTES, 1)
         sub_cores: i64 = settings.sm.schedulers
         self._buffered = vec[i64]([-1] * (sub_cores * self._places))  # the newest first

@@ -56,15 +56,16 @@ class LSU:
     """Shared, local and constant memory have been accessed already, so only their time is left to find."""
 
     def __init__(self, memory: Hierarchy, sm: Multiprocessor, l1: L1, mbarriers: Mbarriers) -> None:
-        self._sm = sm
-        self._l1 = l1
-        self._mbarriers = mbarriers
-        self._memory = memory
-        self._grid = grid = memory.grid
-        self._counters = sm.counters
-        self._log = grid.executor.log_bytes
-        self._log_start = grid.executor.log_start
-        self._coalescer = grid.coalescer
+        self._sm: Final = sm
+        self._l1: Final = l1
+        self._mbarriers: Final = mbarriers
+        self._memory: Final = memory
+        grid = memory.grid
+        self._grid: Final = grid
+        self._counters: Final = sm.counters
+        self._log: Final[bytes] = grid.executor.log_bytes
+        self._log_start: i64 = grid.executor.log_start
+        self._coalescer: Final = grid.coalescer
 
     def start(self, flight: InFlight, now: i64) -> None:
         log, op, start = self._log, flight.op, self._log_start

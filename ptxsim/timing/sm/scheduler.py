@@ -37,9 +37,9 @@ class Scheduler(SubCore):
         self._warps = vec[Warp]()  # the oldest first
         self._writes: i64 = 0  # a bit for each bank and cycle, from `_writes_since`
         self._writes_since: i64 = 0
-        self._jitter = grid.jitter
+        self._jitter: Final = grid.jitter
         self._arrivals = 0
-        self._policy = policy
+        self._policy: Final = policy
         self._is_greedy: bool = policy is None and not grid.jitter.is_on
         self._foresight: i64 = grid.least_notice if self._is_greedy else 0
 
@@ -74,7 +74,9 @@ class Scheduler(SubCore):
                 return self._next_change(now)
             self._last = position
             warp = self._warps[position]
-            warp.sm.issue(warp, now)
+            op = warp.op
+            assert op is not None
+            warp.sm.issue(warp, op, now)
             cycle = self._choose(max(now, self.slot_free_at))
         return self._run_ahead(cycle, now + self._foresight) if not self.light_sleepers else cycle
 
@@ -83,10 +85,10 @@ class Scheduler(SubCore):
         while cycle < horizon:
             warp = self._warps[self.chosen]
             op = warp.op
-            if op is None or not op.is_plain or warp.lacks_bytes(op):
+            if op is None or not op.is_plain or warp.is_stepped or warp.lacks_bytes(op):
                 break
             self._last = self.chosen
-            warp.sm.issue(warp, cycle)
+            warp.sm.issue_plain(warp, op, cycle, self.dispatch(warp, op, cycle))
             cycle = self._choose(max(cycle, self.slot_free_at))
         return cycle
 
@@ -98,14 +100,11 @@ class Scheduler(SubCore):
         """Pick the warp that issues next, greedy then oldest, and return when it can."""
         chosen = self._last
         soonest = i64(NEVER) if chosen == NOBODY else self._available_at(chosen)
-        posts, pipes = self.posts, self.pipes
-        position: i64 = 0
-        while soonest > earliest and position < len(posts):
-            post = posts[position]
-            cycle = max(post >> PIPE_BITS, pipes[post & PIPE_MASK])
-            if cycle < soonest:
-                chosen, soonest = position, cycle
-            position += 1
+        for position in range(len(self.posts)):
+            if soonest <= earliest:
+                break
+            if self.posts[position] >> PIPE_BITS < soonest and self._available_at(position) < soonest:
+                chosen, soonest = position, self._available_at(position)
         self.chosen = chosen
         return max(soonest, earliest)
 

@@ -5,14 +5,14 @@ Grids on one SM share its datapath and its links. Each has cache lines of its ow
 
 from __future__ import annotations
 
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
 from ptxsim.timing.core.event_queue import NEVER
 from ptxsim.timing.core.lines import count_lanes
 from ptxsim.timing.core.machine_ops import CONTROL_PIPE, GLOBAL_PIPE, MEMORY_PIPE, MachineOp
-from ptxsim.timing.core.stalls import LONG_SCOREBOARD, MEMBAR, NO_INSTRUCTION, SLEEPING
+from ptxsim.timing.core.stalls import MEMBAR, NO_INSTRUCTION, SLEEPING
 from ptxsim.timing.core.warp import Multiprocessor, ThreadBlock, Warp
 from ptxsim.timing.memory.group import GroupCache
 from ptxsim.timing.memory.hierarchy import Hierarchy
@@ -32,9 +32,6 @@ class BlockListener:
 
 @final
 class SM(Multiprocessor):
-    l1: L1
-    _lsu: LSU
-
     def __init__(
         self,
         memory: Hierarchy,
@@ -46,12 +43,14 @@ class SM(Multiprocessor):
         grid, settings = memory.grid, memory.grid.settings
         number, events = datapath.number, datapath.events
         super().__init__(number, settings, grid.counters, grid.pc_counters, grid.mover, events, grid.events)
-        self.datapath = datapath
-        self._grid = grid
-        self._executor = grid.executor
-        self._listener = listener
-        self.barrier_unit = grid.counters.link("barrier_unit", number, settings.sm.barrier_arrivals_per_cycle)
-        self.fetch = Fetch(settings, grid.counters, number)
+        self.datapath: Final = datapath
+        self._grid: Final = grid
+        self._executor: Final = grid.executor
+        self._listener: Final = listener
+        self.barrier_unit: Final = grid.counters.link(
+            "barrier_unit", number, settings.sm.barrier_arrivals_per_cycle
+        )
+        self.fetch: Final = Fetch(settings, grid.counters, number)
         self._jump_latency: i64 = settings.sm.jump_latency
         self._divergence_latency: i64 = settings.sm.divergence_latency
         self._barrier_latency: i64 = settings.sm.barrier_latency
@@ -62,8 +61,8 @@ class SM(Multiprocessor):
         self.free_places: list[int] = []  # below those
         self._blocks: i64 = 0
         self._active_since: i64 = 0
-        self.l1 = L1(memory, self, group)
-        self._lsu = LSU(memory, self, self.l1, mbarriers)
+        self.l1: Final = L1(memory, self, group)
+        self._lsu: Final = LSU(memory, self, self.l1, mbarriers)
 
     def accept(self, block: ThreadBlock) -> None:
         place, cycle = block.place, block.starts_at
@@ -85,36 +84,40 @@ class SM(Multiprocessor):
     def _scheduler_of(self, warp: Warp) -> Scheduler:
         return self.datapath.schedulers[warp.sub_core.number]
 
-    def issue(self, warp: Warp, now: i64) -> None:
-        op, grid = warp.op, self._grid
-        assert op is not None
-        if warp.is_stepped and warp.done_at > now:
-            warp.delay(warp.done_at, LONG_SCOREBOARD)
-            warp.update_readiness()
-            return
-        if warp.lacks_bytes(op) or (warp.is_stepped and warp.unserved > 0):
-            warp.is_starved = True
-            warp.hold(LONG_SCOREBOARD)
+    def issue(self, warp: Warp, op: MachineOp, now: i64) -> None:
+        if (warp.unserved or warp.is_stepped) and warp.stalls_for_results(op, now):
             return
         if op.is_plain:
-            if not op.may_lag:
-                self._execute(warp, op, now)
-            warp.expect(op, now + op.latency + self._scheduler_of(warp).dispatch(warp, op, now))
-        elif not self._launch(warp, op, now):
-            return
+            self.issue_plain(warp, op, now, self._scheduler_of(warp).dispatch(warp, op, now))
+        elif self._launch(warp, op, now):
+            self._advance(warp, op, now)
+
+    def issue_plain(self, warp: Warp, op: MachineOp, now: i64, late: i64) -> None:
+        if not op.may_lag:
+            self._execute(warp, op, now)
+        warp.expect(op, now + op.latency + late)
+        self._advance(warp, op, now)
+
+    def _advance(self, warp: Warp, op: MachineOp, now: i64) -> None:
         self.counters.thread_instructions += op.slots * warp.threads
-        trace = grid.trace
-        if trace is not None:
-            trace.note_issue(warp, op, now)
-        warp.op = following = self._branch(warp, op) if op.ends_block else op.next
-        if following is not None and following.chunk != warp.chunk:
-            warp.chunk = following.chunk
-            warp.delay(self.fetch.enter(following.chunk, warp.sub_core.number, now), NO_INSTRUCTION)
-        warp.update_readiness()
+        if self._grid.trace is not None:
+            self._grid.trace.note_issue(warp, op, now)
+        following = self._branch(warp, op) if op.ends_block else op.next
+        if following is None:
+            warp.op = None
+            warp.update_readiness()
+            self._retire_if_done(warp, now)
+        else:
+            self._fetch(warp, following, now)
         if op.ends_block:
-            if following is None:
-                self._retire_if_done(warp, now)
-            grid.end_basic_block()
+            self._grid.end_basic_block()
+
+    def _fetch(self, warp: Warp, op: MachineOp, now: i64) -> None:
+        warp.op = op
+        if op.chunk != warp.chunk:
+            warp.chunk = op.chunk
+            warp.delay(self.fetch.enter(op.chunk, warp.sub_core.number, now), NO_INSTRUCTION)
+        warp.post(op)
 
     def _execute(self, warp: Warp, op: MachineOp, now: i64) -> None:
         execute = self._executor.step

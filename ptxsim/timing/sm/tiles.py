@@ -15,8 +15,8 @@ from ptxsim.timing.core.coalescer import ABSENT, AccessPattern, part_of
 from ptxsim.timing.core.in_flight import InFlight
 from ptxsim.timing.core.lines import LANES, LINE_BYTES, count
 from ptxsim.timing.core.policies import POLICIES
-from ptxsim.timing.memory.fills import Fill
 from ptxsim.timing.memory.l1 import L1
+from ptxsim.timing.memory.mshr import MSHR
 from ptxsim.timing.memory.packets import AtomicPacket, StorePacket, WritePacket
 from ptxsim.timing.memory.regions import UNCHANGED, Region
 from ptxsim.timing.memory.requests import Read, Write
@@ -58,7 +58,7 @@ class TileRead(Read):
 
     def send(self, flight: InFlight, index: i64, now: i64) -> None:
         port, line = self._tile.l1.port, self.first_line + self._tile.lines[index]
-        port.send_bulk(Fill(port, self, flight, line, self._tile.sectors[index]), 1, now)
+        port.send_bulk(MSHR(port, self, flight, line, self._tile.sectors[index]), 1, now)
 
     def serve(self, flight: InFlight, line: i64, sectors: i64, data: bytes) -> None:
         if len(data):
