@@ -99,6 +99,13 @@ class Action(Op):
     """Acts on the lanes' own state, or on the host, and waits for nothing."""
 
 
+def only_counted(op: Op) -> Op:
+    """What is left of an op that no longer does anything."""
+    nothing = Compute(Origin(op.instruction, None, "none"), NOTHING)
+    nothing.is_counted = op.is_counted
+    return nothing
+
+
 def touched_by(ops: Sequence[Op]) -> set[int]:
     registers: set[int] = set()
     for op in ops:

@@ -7,7 +7,7 @@ from ptxsim.ir.blocks import distinct_blocks
 from ptxsim.ir.control import Block, Terminator
 from ptxsim.ir.memory_ops import MemoryOp
 from ptxsim.ir.operands import Derived, Displaced, Quadword, Register, Sources, Targets
-from ptxsim.ir.ops import NOTHING, Compute, Op, Origin
+from ptxsim.ir.ops import Op, Origin, only_counted
 
 
 def _shallow(original: Any) -> Any:
@@ -44,11 +44,9 @@ def standing_for(written: Op, op: Any) -> Any:
     return op
 
 
-def only_counted(branch: Terminator) -> Op:
+def skipped(branch: Terminator) -> Op:
     """What is left of a branch that is no longer made."""
-    nothing = Compute(origin_like(branch, "none"), NOTHING)
-    nothing.is_counted = branch.is_counted
-    standing_for(branch, nothing)
+    nothing: Op = standing_for(branch, only_counted(branch))
     return nothing
 
 

@@ -13,7 +13,7 @@ from ptxsim.ir.control import Block, Jump, Predication, Terminator
 from ptxsim.ir.memory_ops import Load, TextureFetch
 from ptxsim.ir.operands import Constant, Derived, Register, Source, meaning
 from ptxsim.ir.ops import Op
-from ptxsim.lowering.cloning import cloned, only_counted, origin_like, renamed, standing_for, with_registers
+from ptxsim.lowering.cloning import cloned, origin_like, renamed, skipped, standing_for, with_registers
 from ptxsim.lowering.code_size import size_of
 from ptxsim.lowering.predication import Way, is_movable, way_from
 from ptxsim.ptx.types import PRED
@@ -44,7 +44,7 @@ def rotate(head: Block, way: Way) -> Block:
     branch, loop = head.terminator, Block()
     assert branch.guard
     for block in way.blocks:
-        loop.ops += [*block.ops[:-1], only_counted(block.terminator)]
+        loop.ops += [*block.ops[:-1], skipped(block.terminator)]
     loop.ops += [cloned(op) for op in head.ops[:-1]]
     if branch.jumps[0] is way.blocks[0]:
         loop.end_with(_jump(branch, branch.guard, loop, True), branch.next)
@@ -159,9 +159,7 @@ def _copies(code: Program, branch: Terminator, body: list[Op], factor: int) -> l
     ops: list[Op] = []
     for turn in range(factor):
         is_last = turn == factor - 1
-        for op in [_renaming(code, op, names, is_last) for op in body] + [only_counted(branch)] * (
-            not is_last
-        ):
+        for op in [_renaming(code, op, names, is_last) for op in body] + [skipped(branch)] * (not is_last):
             op.turn = turn
             ops.append(op)
     return ops

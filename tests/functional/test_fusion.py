@@ -1,5 +1,7 @@
 """mul and add fuse where ptxas 13.0 fuses them. Each expectation was read in its machine code for sm_90."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 from float_oracle import FORMATS
@@ -109,6 +111,50 @@ def test_a_sum_of_two_products(code, first_is_fused):
         return m.fma(a, b, m.mul(c, e)) if first_is_fused else m.fma(c, e, m.mul(a, b))
 
     check(f"mul# t, a, b; mul# u, c, e; {code}", model)
+
+
+def turning(turns, body, counting="add.u32 n, n, 1; setp.lt.u32 more, n, TURNS; @more bra L;"):
+    return f".reg .u32 n; .reg .pred more; mov.u32 n, 0; L: {body} {counting}".replace("TURNS", str(turns))
+
+
+def repeated(step, turns):
+    return lambda m, a, b, c, e: reduce(lambda total, _: step(m, a, b, total, e), range(turns), c)
+
+
+@pytest.mark.parametrize("turns", [1, 2, 20, 100])
+def test_products_fuse_across_a_loop_that_is_unrolled_whole(turns, mode):
+    before = "mul# t, a, b;" + turning(turns, "add# c, c, t;") + "mov.b32 d, c;"
+    check(before, repeated(fused, turns), mode=mode)
+    check(turning(turns, "mul# t, a, b;") + "add# d, t, c;", fused, mode=mode)
+    check("mul# t, a, b;" + turning(turns, "max# q, q, e;") + "add# d, t, c;", fused, mode=mode)
+    carried = "mov.b32 t, 0;" + turning(turns, "add# c, c, t; mul# t, a, b;") + "mov.b32 d, c;"
+    check(carried, repeated(fused, turns - 1), mode=mode)
+
+
+@pytest.mark.parametrize(
+    ("counting", "turns"),
+    [
+        ("setp.lt.u32 more, n, 3; add.u32 n, n, 1; @more bra L;", 4),
+        ("sub.s32 n, n, 2; setp.gt.s32 more, n, -5; @more bra L;", 3),
+        ("sub.u32 n, n, 1; setp.lo.u32 more, n, 7; @more bra L;", 1),
+        ("add.s32 n, n, 4; setp.eq.s32 more, n, 20; @!more bra L;", 5),
+        ("add.u32 n, n, 0x40000000; setp.ne.b32 more, n, 0; @more bra L;", 4),
+    ],
+)
+def test_an_unrolled_loop_keeps_its_turns(counting, turns, mode):
+    code = "mul# t, a, b;" + turning(turns, "add# c, c, t;", counting) + "mov.b32 d, c;"
+    check(code, repeated(fused, turns), mode=mode)
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        turning(3, '.pragma "nounroll"; add# c, c, t;'),
+        ".reg .u32 end; shr.u32 end, %t, 31; add.u32 end, end, 3;" + turning("end", "add# c, c, t;"),
+    ],
+)
+def test_no_product_fuses_into_a_loop_that_stays(loop, mode):
+    check(f"mul# t, a, b; {loop} mov.b32 d, c;", repeated(apart, 3), mode=mode)
 
 
 def test_saturation_and_constants():

@@ -17,7 +17,12 @@ from ptxsim.ptx.types import TYPES
 Test = Callable[[Lanes, Lanes], Lanes]
 
 ORDERED: dict[str, Test] = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
-_UNSIGNED = ORDERED | {"lo": ORDERED["lt"], "ls": ORDERED["le"], "hi": ORDERED["gt"], "hs": ORDERED["ge"]}
+INTEGER_TESTS: dict[str, Callable[..., Any]] = ORDERED | {
+    "lo": ORDERED["lt"],
+    "ls": ORDERED["le"],
+    "hi": ORDERED["gt"],
+    "hs": ORDERED["ge"],
+}
 _FLOAT: dict[str, Test] = ORDERED | {
     "ne": lambda a, b: (a < b) | (a > b),
     "equ": lambda a, b: ~((a < b) | (a > b)),
@@ -32,7 +37,7 @@ _FLOAT: dict[str, Test] = ORDERED | {
 _TESTS_BY_KIND: dict[str, dict[str, Test]] = {
     "b": {"eq": ORDERED["eq"], "ne": ORDERED["ne"]},
     "s": ORDERED,
-    "u": _UNSIGNED,
+    "u": INTEGER_TESTS,
     "f": _FLOAT,
 }
 _LOGIC: dict[str, Test] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
@@ -53,7 +58,7 @@ def _needs(form: Form) -> Feature:
 
 def _comparing(opcode: str, tail: str, **types: str) -> Callable[[Function], Function]:
     """Declare a comparison twice: alone, and combined with a predicate."""
-    options: dict[str, Any] = {"test": " ".join(_UNSIGNED | _FLOAT), "legal": _is_legal, "needs": _needs}
+    options: dict[str, Any] = {"test": " ".join(INTEGER_TESTS | _FLOAT), "legal": _is_legal, "needs": _needs}
 
     def declare(function: Function) -> Function:
         instruction(f"{opcode}.test{{.ftz}}{tail}", **options, **types)(function)

@@ -1,6 +1,5 @@
 """Fuses mul and add or sub into one fma where ptxas does; docs/numerics.md has the rules."""
 
-import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -8,12 +7,13 @@ from typing import NamedTuple
 from ptxsim.functional.decoding.forms import Form
 from ptxsim.functional.decoding.program import Program
 from ptxsim.functional.isa.floating import fma, negated
-from ptxsim.functional.loader.selection import candidates
+from ptxsim.functional.loader.known_loops import KnownLoop, known_loops
+from ptxsim.functional.loader.selection import form_of
 from ptxsim.functional.native.lanes import Lanes
 from ptxsim.ir.blocks import liveness_of, straight_runs
 from ptxsim.ir.control import Block
 from ptxsim.ir.operands import Constant, Derived, Register, Source, Targets, meaning
-from ptxsim.ir.ops import NOTHING, Compute, Op, Origin, step_back, touched_by
+from ptxsim.ir.ops import Compute, Op, Origin, only_counted, step_back, touched_by
 
 Replacements = dict[Op, list[Op]]
 
@@ -47,6 +47,8 @@ def fuse(program: Program, entry: Block, blocks: list[Block]) -> None:
     """Rewrite the blocks of one function, before they are arranged."""
     if not program.machine.settings.fuse_multiply_add or program.module.is_debug:
         return
+    if not program.kernel.function.forbids_unrolling:
+        _unroll_where_products_cross(list(known_loops(entry, blocks)), blocks)
     promising = []
     for run in straight_runs(blocks, [entry]):
         names = {op.instruction.name for block in run for op in block.ops if isinstance(op, Compute)}
@@ -62,6 +64,21 @@ def fuse(program: Program, entry: Block, blocks: list[Block]) -> None:
             block.ops = [new for op in block.ops for new in replacements.get(op, (op,))]
 
 
+def _unroll_where_products_cross(loops: list[KnownLoop], blocks: list[Block]) -> None:
+    """ptxas fuses after it has unrolled. That matters only to products that pass a loop's start or end."""
+    products = {
+        loop: {r for op in (*loop.before.ops, *loop.body.ops) if _role(op)[0] == "mul" for r in op.writes}
+        for loop in loops
+    }
+    live_after = liveness_of(blocks).after if any(products.values()) else {}
+    for loop, registers in products.items():
+        for op in (*loop.before.ops, *loop.body.ops):
+            if _role(op)[0] == "move" and op.reads & registers:
+                registers |= op.writes
+        if registers and live_after[loop.body].among(registers):
+            loop.write_out()
+
+
 _NO_ROLE = "", Form("", ())
 
 
@@ -75,7 +92,7 @@ def _role_by_name(name: str) -> tuple[str, Form]:
     opcode = name.partition(".")[0]
     if opcode not in ("mul", "add", "sub", "neg", "mov"):
         return _NO_ROLE
-    form = candidates(name)[0][1]
+    form = form_of(name)
     if opcode != "mov" and (not form.type.is_float or form.rnd or (opcode == "mul" and form.sat)):
         return _NO_ROLE
     return {"mul": "mul", "add": "add", "sub": "add"}.get(opcode, "move"), form
@@ -84,7 +101,12 @@ def _role_by_name(name: str) -> tuple[str, Form]:
 @lru_cache(maxsize=4096)
 def _is_expanded(name: str) -> bool:
     """ptxas turns these into calls or branches, and fuses nothing across them."""
-    return bool(re.match(r"(div|rcp|sqrt).*\.r[nzmp]\b|(div|rem)\.[us](16|64)|rsqrt\.approx\.f64", name))
+    if name.partition(".")[0] not in ("div", "rem", "rcp", "sqrt", "rsqrt"):
+        return False
+    form = form_of(name)
+    if form.opcode == "rsqrt":
+        return form.type.bits == 64 and not form.ftz
+    return bool(form.rnd) if form.type.is_float else form.type.bits != 32
 
 
 def _dead_code(ops: list[Op], live_after: set[int]) -> set[Op]:
@@ -220,9 +242,7 @@ def _keep_factors(program: Program, product: _Product, replacements: Replacement
     replacements[mul] = [mul]
     if product.fused_uses == product.uses:
         for op in (mul, *product.moves):
-            nothing = Compute(Origin(op.instruction, None, "none"), NOTHING)
-            nothing.is_counted = op.is_counted
-            replacements[op] = [nothing]
+            replacements[op] = [only_counted(op)]
     if not product.is_clobbered:
         return list(mul.sources)
     copies = [Register(program.new_register(type_.raw), type_.raw, type_) for _ in mul.sources]

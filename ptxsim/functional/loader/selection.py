@@ -39,6 +39,11 @@ def candidates(name: str) -> list[tuple[Declaration, Form, Feature]]:
     return found
 
 
+def form_of(name: str) -> Form:
+    """Of an instruction that has been decoded."""
+    return candidates(name)[0][1]
+
+
 def select(instruction: Instruction, gpu: str, architecture: int) -> tuple[Declaration, Form]:
     """The answer depends only on the name and on the kinds of the operands."""
     key = instruction.name, architecture, *map(type, instruction.operands)
