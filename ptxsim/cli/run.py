@@ -73,7 +73,7 @@ def run(
     if time_only and (save or expect):
         raise Error("--time-only computes no outputs, so it cannot go with --save or --expect")
     given = replace(given, assignments=options.with_registers(given.assignments, registers))
-    plan = replace(plan_of(given), mode=mode, seed=seed, sample=sample or time_only, time_only=time_only)
+    plan = replace(plan_of(given), mode=mode, seed=seed, sample=sample, time_only=time_only)
     if expect:  # imported here to keep a plain run's start quick
         from ptxsim.cli.expecting import read_expected
         from ptxsim.tools.hardware.comparison import differences_from

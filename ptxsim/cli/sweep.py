@@ -64,7 +64,7 @@ def sweep(
 ) -> None:
     """Run a kernel under a grid of settings. Show what it costs under each."""
     check_outputs(given.inputs, {"--csv": csv, "--plot": plot})
-    plan = replace(plan_of(given), seed=seed, sample=sample or time_only, time_only=time_only)
+    plan = replace(plan_of(given), seed=seed, sample=sample, time_only=time_only)
     axes = _axes(plan, options.overrides(given.assignments), vary)
     if metrics:
         check_metrics(metrics, max(axes.get("group.size", [plan.machine.settings.group.size])))

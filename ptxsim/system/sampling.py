@@ -10,7 +10,8 @@ from ptxsim.ir.calls import SystemCall
 from ptxsim.timing.samples import GOLDEN_RATIO, Estimate, Sample
 
 _AGREEMENT = 0.02
-_LEAST_DOUBT = 0.04  # samples that agree have been this far from the full simulation
+# Samples that agree have been this far from the full simulation.
+_LEAST_DOUBT, _LEAST_DOUBT_WITH_ABSENTEES = 0.04, 0.1
 _GROWTH = 3
 _COUNTED_FOR_EACH_TIMED, _MOST_COUNTED = 16, 1 << 14
 # Of the host's time, in warp instructions
@@ -32,7 +33,8 @@ def estimate_of(launch: Launch) -> Estimate | None:
         error = abs(earlier_cycles / cycles - 1)
         if (is_earlier_sound and error <= _AGREEMENT) or _GROWTH * effort > _MOST_EFFORT:
             estimate = sample.estimate(instructions)
-            estimate.metrics.update({SAMPLED_BLOCKS: blocks, SAMPLE_ERROR: 100 * max(error, _LEAST_DOUBT)})
+            doubt = max(error, _LEAST_DOUBT_WITH_ABSENTEES if sample.relies_on_absentees else _LEAST_DOUBT)
+            estimate.metrics.update({SAMPLED_BLOCKS: blocks, SAMPLE_ERROR: 100 * doubt})
             return estimate
         earlier_cycles, is_earlier_sound = cycles, _GROWTH * effort >= _LEAST_EFFORT
         wanted = max(_GROWTH * blocks, blocks * _LEAST_EFFORT // (2 * effort))

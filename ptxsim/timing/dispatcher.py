@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from typing import Final, final
 
 from librt.vecs import append, vec
@@ -69,6 +70,7 @@ class Dispatcher(BlockListener):
         self.mbarriers: Final = Mbarriers(grid.events, grid.executor)
         self.sms: dict[int, SM] = {}  # by number; made when they get a block
         self.warm_lines: list[tuple[Read, int]] = []  # each cache starts with as many as it holds
+        self.on_start: Callable[[], None] | None = None  # of each block
         self._groups: dict[int, GroupCache] = {}
         self._warps = vec[Warp | None]()  # by slot
         self._blocks: i64 = launch.blocks
@@ -187,8 +189,9 @@ class Dispatcher(BlockListener):
             block.warps.append(warp)
             self._seat(warp)
         self.started += 1
-        if (absentees := self.memory.l2.absentees) is not None:
-            absentees.starts.append((grid.events.now, executor.instructions()))
+        on_start = self.on_start
+        if on_start is not None:
+            on_start()
         sm.accept(block)
 
     def _seat(self, warp: Warp) -> None:

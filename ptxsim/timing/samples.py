@@ -48,8 +48,9 @@ class Sample:
         # Once it has run
         self.effort = 0  # roughly the host's time, in warp instructions
         self.instructions_per_block = 0.0
+        self.relies_on_absentees = False  # for more sectors than it read from DRAM itself
         self._measured = Estimate(0, 0, {}, [])
-        self._starts: list[tuple[int, int]] = []
+        self._starts: list[tuple[int, int]] = []  # of each block: the cycle, and the instructions so far
 
     def _chosen_blocks(self) -> list[int]:
         """Whole waves, evenly spaced, so that those on one SM are as far apart as they would be."""
@@ -74,6 +75,12 @@ class Sample:
         period = BusyPeriod(settings, GlobalMemory(space, defaultdict(partial(WarmL2, settings)), 0), 0)
         engine = TimedEngine(self.part, [monitor], Variation(0, False, None), period, lambda _: None)
         absentees = engine.dispatcher.memory.l2.absentees = Absentees(whole, launch.blocks)
+
+        def note_start() -> None:
+            absentees.started += 1
+            self._starts.append((period.loop.events.now, engine.warp_instructions))
+
+        engine.dispatcher.on_start = note_start
         try:
             engine.start(is_early=False)
             while not engine.is_done:
@@ -85,10 +92,10 @@ class Sample:
             space.close_undo_logs(undoes=True)
         self.effort = engine.warp_instructions + 4 * engine.grid.counters.l1_wavefronts
         self.instructions_per_block = engine.warp_instructions / self.part.blocks
+        self.relies_on_absentees = absentees.sectors_brought > engine.grid.counters.dram_read_sectors
         self._measured = Estimate(
             engine.cycles, engine.warp_instructions, engine.metrics(), engine.line_costs()
         )
-        self._starts = absentees.starts
         return True
 
     def cycles(self, instructions: int, in_proportion: bool = False) -> int:

@@ -118,7 +118,7 @@ class Plan:
             seed=self.seed,
             warm=self.warm,
             max_cycles=self.max_cycles,
-            sample=self.sample,
+            sample=self.sample or self.time_only,
             listeners=listeners,
         )
         device = Device.of(system)

@@ -64,6 +64,12 @@ def test_the_time_is_near_that_of_the_full_simulation(name):
 
 
 @pytest.mark.parametrize("name", KERNELS)
+def test_the_full_simulation_lies_within_the_stated_uncertainty(name):
+    (estimate, _), (full, _) = sampled_and_full(name)
+    assert 100 * abs(estimate.cycles / full.cycles - 1) <= estimate.metrics[SAMPLE_ERROR] <= 10
+
+
+@pytest.mark.parametrize("name", KERNELS)
 def test_the_counts_and_outputs_are_those_of_the_full_simulation(name):
     (estimate, outputs), (full, expected) = sampled_and_full(name)
     assert estimate.metrics[SAMPLED_BLOCKS] < BLOCKS / 2

@@ -1,14 +1,12 @@
 """Stands for the blocks that a sample leaves out, which would have brought some of its lines into L2."""
 
-from typing import Final, final
+from typing import final
 
 from mypy_extensions import i64
 
 from ptxsim.config.settings import Settings
-from ptxsim.timing.core.lines import LINE_BYTES, SECTOR_BYTES
-from ptxsim.timing.memory.l2_contents import Tags
-
-_HALVES: Final = 2
+from ptxsim.timing.core.lines import SECTOR_BYTES
+from ptxsim.timing.memory.l2_contents import Tags, lines_in_half
 
 
 @final
@@ -26,11 +24,10 @@ class Absentees:
     """
 
     def __init__(self, whole: Settings, blocks: int) -> None:
-        lines = whole.l2.size // LINE_BYTES // (_HALVES if whole.l2.is_split else 1)
-        self._reach: i64 = lines // 2  # each way
+        self._reach: i64 = lines_in_half(whole) // 2  # each way
         self._blocks = blocks
-        # Of the sample's blocks: the cycle, and the instructions so far
-        self.starts: list[tuple[int, int]] = []
+        self.started = 0  # of the sample's blocks
+        self.sectors_brought = 0
         self._accounts: dict[Tags, _Account] = {}
         self._have_brought: dict[int, bool] = {}  # by line
 
@@ -41,10 +38,12 @@ class Absentees:
             account = self._accounts[tags] = _Account()
         answer = self._have_brought.get(line)
         if answer is None:
-            is_excess = 0 < tags.size * len(self.starts) < int(account.sectors) * SECTOR_BYTES * self._blocks
+            is_excess = 0 < tags.size * self.started < int(account.sectors) * SECTOR_BYTES * self._blocks
             is_near = -self._reach < line - account.last_line < self._reach
             answer = self._have_brought[line] = is_excess and is_near
             account.last_line = line
-        if not answer:
+        if answer:
+            self.sectors_brought += sectors
+        else:
             account.sectors += sectors
         return answer

@@ -20,6 +20,12 @@ FILLED_AT: Final = 10  # the cycle, counted over all launches
 _HELD_COUNT: Final = 0  # where a page counts the lines that are held; its tags follow
 
 
+def lines_in_half(settings: Settings) -> int:
+    """Or in the whole, if it is not split."""
+    lines: int = settings.l2.size // LINE_BYTES
+    return max(lines // 2 if settings.l2.is_split else lines, 1)
+
+
 def tag_index(line: i64, side: i64) -> i64:
     """Among the tags of its page."""
     return 1 + side * PAGE_LINES + (line & PAGE_LINES - 1)
@@ -149,7 +155,7 @@ class Half:
 class Contents:
     def __init__(self, settings: Settings) -> None:
         self.sides = 2 if settings.l2.is_split else 1
-        capacity = max(settings.l2.size // LINE_BYTES // self.sides, 1)
+        capacity = lines_in_half(settings)
         most_dirty = max(round(capacity * settings.l2.dirty_share), 1)
         self.halves = vec[Half]([Half(side, capacity, most_dirty) for side in range(self.sides)])
         self.cycles_before: i64 = 0
