@@ -94,7 +94,10 @@ def profile(saved: SavedLaunch, ptx: str, gpu: str, optimise: bool) -> ptxsim.Re
     shape = launch.grid, launch.block, launch.shared, launch.cluster
     given = launch.arguments, saved.buffers
     plan = Plan(machine, parse(ptx), launch.kernel, *shape, *given, memory=saved.memory, time_only=True)
-    return plan.run(profile=True).report
+    run = plan.run(profile=True)
+    if run.buffers is None:
+        raise ptxsim.Error(str(run.report.findings[0]))
+    return run.report
 
 
 def compare(path: Path, gpu: str) -> tuple[float, float]:
@@ -114,7 +117,11 @@ def compare(path: Path, gpu: str) -> tuple[float, float]:
 def main(launches: tuple[Path, ...], gpu: str) -> None:
     errors = []
     for path in launches:
-        real, modelled = compare(path, gpu)
+        try:
+            real, modelled = compare(path, gpu)
+        except ptxsim.Error as error:
+            click.echo(f"left out {path.stem}: {str(error).splitlines()[0]}", err=True)
+            continue
         errors.append(abs(modelled / real - 1))
         click.echo(
             f"{path.stem[:50]:50} ptxas {real:5.2f}   model {modelled:5.2f}   {modelled / real - 1:+.0%}"

@@ -76,7 +76,7 @@ _ROWS: list[tuple[str, str, str, str, Expansion]] = [
     ("div rem", _ANY, "u16 u32", _ANY, Expansion("unsigned_divide", size=17)),
     ("div rem", _ANY, "s16 s32", _ANY, Expansion(size=25)),
     ("div rem", _ANY, _WIDE, _ANY, Expansion(size=80, repeats=6, branches=True)),
-    ("div rcp sqrt", _ANY, "f32", _ROUNDED, Expansion(size=13, branches=True)),
+    ("div rcp sqrt", _ANY, "f32", _ROUNDED, Expansion(size=10, branches=True)),
     ("div rcp sqrt", _ANY, "f64", _ROUNDED, Expansion(size=20, branches=True)),
     ("div", _ANY, _ANY, "full", Expansion(size=7, delay=_SCALING)),
     ("div", _ANY, _ANY, "ftz", Expansion(size=2, delay=4)),

@@ -5,7 +5,7 @@ from ptxsim.ir.blocks import distinct_blocks, straight_runs
 from ptxsim.ir.control import Block, Jump
 from ptxsim.ir.ops import Op
 from ptxsim.lowering.graph import LoweredOp, Value, as_declared
-from ptxsim.lowering.translation import Translator
+from ptxsim.lowering.translation import NO_CONSTANT_OPERANDS_SINCE, Translator
 
 Listing = dict[Block, list[LoweredOp]]  # twin blocks share one list
 
@@ -57,12 +57,21 @@ def _drop_needless_jumps(program: Program, listing: Listing) -> None:
 def _count_setting_up(program: Program, listing: Listing) -> None:
     """The prologue, and constants that go in registers. Those of a loop are set once, which is ignored."""
     looping = {member.terminator for block in program.blocks for member in block.loop}
+    loads_parameters = program.machine.architecture >= NO_CONSTANT_OPERANDS_SINCE
+    parameters: set[Value] = set()
     for block in program.blocks:
         loaded: set[Value] = set()
         for item in listing[block] if block.terminator not in looping else ():
-            if item.constants and item.count:
-                item.count += len(set(item.constants) - loaded)
-                loaded.update(item.constants)
+            if item.count and item.cost != "special":
+                banked = _in_constant_bank(item) if loads_parameters else []
+                wanted = {*item.constants, *banked}
+                item.count += len(wanted - loaded - parameters)
+                loaded |= wanted
+                parameters.update(banked)
     if program.kernel.entry.terminator not in looping:
         for item in [item for item in listing[program.kernel.entry] if item.count][:1]:
             item.count += _PROLOGUE
+
+
+def _in_constant_bank(item: LoweredOp) -> list[Value]:
+    return [value for value in item.inputs if value.parts == () and not value.is_immediate]

@@ -72,11 +72,22 @@ def test_every_link_of_a_chain_of_addresses_folds_into_its_load():
         ("mov.u32 %r4, 3;\n mul.lo.u32 %r6, %r4, 5;\n min.u32 %r5, %r1, %r6;", 1),
         ("div.u32 %r5, %r1, 16;", 1),
         ("div.u32 %r5, %r1, %r2;", 17),
+        ("div.u32 %r4, %r1, %r2;\n div.u32 %r6, %r3, %r2;\n xor.b32 %r5, %r4, %r6;", 26),  # one MUFU.RCP
+        ("neg.s32 %r4, %r1;\n add.s32 %r5, %r4, %r2;", 1),
+        ("neg.s32 %r4, %r1;\n and.b32 %r5, %r4, %r2;", 2),
+        ("fma.rn.f32 %r5, %r1, 0f3fc00000, 0f40200000;", 2),
     ],
 )
 def test_instructions_that_work_becomes(work, expected):
     loads = "ld.global.v4.u32 {%r1, %r2, %r3, %r7}, [%x];"
     items = listing(f"{loads}\n{work}\nst.global.u32 [%y], %r5;")
+    assert sum(item.count for item in items.values() if item.op.is_pure) == expected
+
+
+@pytest.mark.parametrize(("gpu", "expected"), [("a100", 2), ("h100", 4)])
+def test_hopper_puts_a_long_constant_in_registers_once(gpu, expected):
+    products = "mul.f64 %rd2, %rd1, 0d3FF71547652B82FE;\n mul.f64 %rd3, %rd2, 0d3FF71547652B82FE;"
+    items = listing(f"ld.global.f64 %rd1, [%x];\n{products}\nst.global.f64 [%x], %rd3;", gpu=gpu)
     assert sum(item.count for item in items.values() if item.op.is_pure) == expected
 
 
