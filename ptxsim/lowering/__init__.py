@@ -11,6 +11,7 @@ from ptxsim.lowering.graph import LoweredOp
 from ptxsim.lowering.listing import Listing, as_written, translate
 from ptxsim.lowering.pipes import balance_pipes
 from ptxsim.lowering.pointers import Pointers, pointers_of
+from ptxsim.lowering.predicates import spill_predicates
 from ptxsim.lowering.pressure import OVERHEAD, RegisterUse
 from ptxsim.lowering.reconvergence import count_reconvergence
 from ptxsim.lowering.restructuring import restructured
@@ -80,6 +81,7 @@ def _finish(program: Program, allocated: _Allocated) -> Lowered:
         for item in listing[block]:
             if item.is_hoisted:
                 item.drop()
+        spill_predicates(listing[block])
         balance_pipes(listing[block], program.machine.settings)
     count_reconvergence(code, listing)
     assign_banks(listing)

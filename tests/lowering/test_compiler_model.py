@@ -91,6 +91,14 @@ def test_hopper_puts_a_long_constant_in_registers_once(gpu, expected):
     assert sum(item.count for item in items.values() if item.op.is_pure) == expected
 
 
+@pytest.mark.parametrize(("predicates", "reloads"), [(7, 0), (8, 1)])
+def test_a_guard_that_does_not_fit_is_brought_back(predicates, reloads):
+    tests = [f"setp.gt.u32 q{k}, %t, {k};" for k in range(predicates)]
+    stores = [f"@q{k % predicates} st.global.u32 [%x+{4 * k}], %t;" for k in range(2 * predicates)]
+    items = listing("\n".join([".reg .pred q<8>;", "st.global.u32 [%x+400], %t;", *tests, *stores]))
+    assert sum(items[store].count for store in stores) == len(stores) + 2 * reloads
+
+
 def overtakes(between, load="ld.global.u32", **options):
     """Whether the second load issues before the use of the first."""
     body = f"""
