@@ -80,6 +80,7 @@ class Translator:
         self._live_after: Container[int] = ()
         self._written_in_loop: set[int] | None = None
         self._invariants: set[int] = set()
+        self._zeroed = 0  # registers, for guarded ops to merge with
         self._divisors: set[Value] = set()
         self._doubles: set[Value] = set()  # constants that the loop has put in registers
 
@@ -290,7 +291,9 @@ class Translator:
         if op.merges:
             kept = [self._read(r) for r in sorted(op.writes) if r in self._held or r in self._live_after]
             item.inputs += kept
-            item.count += sum([value.parts == () for value in kept])  # a constant has to be moved there
+            for value in [value for value in kept if value.parts == ()]:  # a constant has to be moved there
+                self._zeroed += value.bits == 0
+                item.count += value.bits != 0 or self._zeroed % 2  # CS2R clears two registers
         for register in sorted(op.writes):
             is_in_unit = type(op) is TextureFetch or (type(op) is TextureLoad and op.size != 4)
             value = Value(self._next_name, 0 if is_in_unit else self._words[register], item)
