@@ -26,6 +26,7 @@ _ANCHORS = {
     "LDG": "ld", "LDS": "ld", "STG": "st", "STS": "st", "FFMA": "fma", "DFMA": "fma", "BAR": "bar",
     "SHFL": "shfl", "HMMA": "mma",
 }  # fmt: skip
+_BRANCHING = ("div", "rem", "rcp", "sqrt")  # one copy of these lies in several blocks
 _INSTRUCTION = re.compile(r"\s*(?:@!?%?\w+\s+)?([a-z]\w*)[.\s;]")
 _MACHINE_INSTRUCTION = re.compile(r"\s+/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\w\s+)?([A-Z0-9]+)")
 
@@ -78,6 +79,7 @@ def weighted_size(blocks: list[list[MachineInstruction]], runs: dict[int, int], 
         for block in blocks
     ]
     sharers = Counter(line for block in blocks for line in {each.line for each in block})
+    sharers -= Counter({line: sharers[line] - 1 for line in sharers if opcodes.get(line) in _BRANCHING})
     left, size = Counter(runs), 0.0
     for copies, block in sorted(zip(anchors, blocks, strict=True), key=lambda pair: -pair[0].total()):
         if copies:

@@ -21,6 +21,7 @@ _FOR_SCALES = 2  # while a pointer is a constant operand, an index's scale needs
 _SLACK = 4  # for hoisting, once the first step is out of reach
 _CHEAP = ("int", "int_multiply", "special")
 _MOST_CONSTANTS = 6  # words of them that are put in registers early
+_LINGERING = 8  # words that stay spilled while the pressure dips, since they are needed much later
 _LEAST_REGISTERS = 8
 _LEAST_WITH_CALLS = 24
 # With one register more than each of these, a scheduler holds fewer warps.
@@ -124,7 +125,8 @@ class RegisterUse:
             pressure.issue(item)
             excess = max(pressure.words - room, 0)
             item.spills = max(excess - spilled, 0) if item.count else 0
-            item.count, spilled = item.count + 2 * item.spills, excess
+            item.count += 2 * item.spills
+            spilled = min(max(spilled, excess), excess + _LINGERING)
 
     def registers(self, peaks: dict[Block, int]) -> int:
         """What a thread needs, given the most words that are live in each block."""

@@ -8,7 +8,7 @@ _VECTOR_BYTES = {"shared": (16, 8), "const": (8,)}
 
 
 def merge_loads(items: list[LoweredOp]) -> None:
-    """`items` is one block. Only loads with nothing but arithmetic and other loads between them merge."""
+    """`items` is one block. Only loads with nothing but straight arithmetic and loads between them merge."""
     # By space, base and size, then by offset
     groups: dict[tuple[str, Value | None, int], dict[int, LoweredOp]] = {}
     for item in items:
@@ -21,7 +21,7 @@ def merge_loads(items: list[LoweredOp]) -> None:
                 and not (op.guard or item.is_hoisted)
             ):
                 groups.setdefault((op.space, item.base, op.size), {}).setdefault(item.offset, item)
-        elif groups and type(op) is not Compute:
+        elif groups and (type(op) is not Compute or item.branches):
             for (space, base, size), loads in groups.items():
                 aligned = [width for width in _VECTOR_BYTES[space] if not base or width <= base.alignment]
                 _merge(loads, size, [width for width in aligned if 4 <= size < width])

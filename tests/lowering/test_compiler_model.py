@@ -99,6 +99,19 @@ def test_a_guard_that_does_not_fit_is_brought_back(predicates, reloads):
     assert sum(items[store].count for store in stores) == len(stores) + 2 * reloads
 
 
+@pytest.mark.parametrize(("between", "loads"), [("mul.f32", 1), ("div.rn.f32", 2)])
+def test_loads_do_not_merge_across_a_sequence_that_branches(between, loads):
+    body = f"""
+        ld.shared.f32 %f1, [s];
+        {between} %f2, %f1, %f1;
+        ld.shared.f32 %f3, [s+4];
+        add.f32 %f4, %f2, %f3;
+        add.f32 %f5, %f4, %f1;
+        st.global.f32 [%x], %f5;
+    """
+    assert instructions(body, preamble=".shared .align 16 .b32 s[4];").count("ld.shared.f32") == loads
+
+
 def overtakes(between, load="ld.global.u32", **options):
     """Whether the second load issues before the use of the first."""
     body = f"""
