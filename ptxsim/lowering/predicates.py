@@ -7,7 +7,12 @@ _FOR_A_RELOAD = 2  # instructions: P2R to make room, and ISETP to bring it back
 
 
 def spill_predicates(items: list[LoweredOp]) -> None:
-    """The guard that is needed last makes way."""
+    for item in reloading(items):
+        item.count += _FOR_A_RELOAD
+
+
+def reloading(items: list[LoweredOp]) -> list[LoweredOp]:
+    """Those whose guard has had to make way. The one that is needed last does."""
     uses = [
         (item, value.name)
         for item in items
@@ -20,12 +25,14 @@ def spill_predicates(items: list[LoweredOp]) -> None:
         upcoming.setdefault(uses[place][1], [len(uses)]).append(place)
     resident: dict[int, int] = {}  # by name, the place of its next use
     evicted: set[int] = set()
+    found = []
     for item, name in uses:
         if name not in resident:
-            item.count += _FOR_A_RELOAD * (name in evicted)
+            found += [item] * (name in evicted)
             if len(resident) == _REGISTERS:
                 victim = max(resident, key=resident.__getitem__)
                 evicted.add(victim)
                 del resident[victim]
         upcoming[name].pop()
         resident[name] = upcoming[name][-1]
+    return found

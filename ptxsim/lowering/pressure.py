@@ -12,6 +12,7 @@ from ptxsim.ir.liveness import Liveness, LiveSet
 from ptxsim.lowering.frugal_order import frugal_order
 from ptxsim.lowering.graph import LoweredOp, Value
 from ptxsim.lowering.listing import Listing
+from ptxsim.lowering.predicates import reloading
 from ptxsim.lowering.translation import NO_CONSTANT_OPERANDS_SINCE
 
 _MOST_REGISTERS = 255
@@ -113,6 +114,8 @@ class RegisterUse:
         cheap, after = self._live.bits_of(self._cheap), self._live.after
         least = max([self._needs[b] - (after[b].bits & cheap).bit_count() // 3 for b in self.blocks])
         wanted = least + OVERHEAD + _SLACK * (least + OVERHEAD > _STEPS[0] + _SLACK)
+        if any(reloading(self._listing[block]) for block in self.blocks):  # it gives up the first step
+            wanted = max(wanted, _STEPS[1])
         return min([self._limit(), *[step for step in _STEPS if step >= max(wanted, self._free())]])
 
     def spill(self, block: Block, budget: int) -> None:
