@@ -5,7 +5,8 @@ from ptxsim.ir.blocks import distinct_blocks, straight_runs
 from ptxsim.ir.control import Block, Jump
 from ptxsim.ir.ops import Op
 from ptxsim.lowering.graph import LoweredOp, Value, as_declared
-from ptxsim.lowering.translation import NO_CONSTANT_OPERANDS_SINCE, Translator
+from ptxsim.lowering.operand_costs import NO_CONSTANT_OPERANDS_SINCE
+from ptxsim.lowering.translation import Translator
 
 Listing = dict[Block, list[LoweredOp]]  # twin blocks share one list
 

@@ -12,8 +12,8 @@ from ptxsim.ir.liveness import Liveness, LiveSet
 from ptxsim.lowering.frugal_order import frugal_order
 from ptxsim.lowering.graph import LoweredOp, Value
 from ptxsim.lowering.listing import Listing
+from ptxsim.lowering.operand_costs import NO_CONSTANT_OPERANDS_SINCE
 from ptxsim.lowering.predicates import reloading
-from ptxsim.lowering.translation import NO_CONSTANT_OPERANDS_SINCE
 
 _MOST_REGISTERS = 255
 _GRANULE = 8

@@ -11,7 +11,7 @@ from ptxsim.functional.decoding.special import DYNAMIC_SHARED_START
 from ptxsim.ir.control import Block
 from ptxsim.ir.memory_ops import Load, MemoryOp, TextureFetch, TextureLoad
 from ptxsim.ir.operands import Constant, Register
-from ptxsim.ir.ops import Compute, Op, readers_of
+from ptxsim.ir.ops import Compute, Op
 from ptxsim.lowering.alignment import alignments
 from ptxsim.lowering.expansions import expansion
 from ptxsim.lowering.folding import fold, split_address, written_offset
@@ -25,14 +25,12 @@ from ptxsim.lowering.graph import (
     immediate,
     registers_of,
 )
+from ptxsim.lowering.operand_costs import OperandCosts, lone_negations
 from ptxsim.lowering.vectors import merge_loads
 from ptxsim.ptx.types import PRED, Type
 
-NO_CONSTANT_OPERANDS_SINCE = 90  # ptxas then loads a pointer before it adds an index to it
 _WORD_BY_WORD = ("add.s", "sub.s", "shl.", "mul.lo", "mul.wide", "mad.lo", "mad.wide")
 _MOST_TEMPORARIES = 10
-_FOR_A_RECIPROCAL = 9  # instructions, of those of an integer division
-_LOWER_WORD = 0xFFFFFFFF
 # The other special registers are in the constant bank, like parameters.
 _READ_BY_INSTRUCTION = ("%tid", "%ctaid", "%laneid", "%lanemask", "%clusterid", "%cluster_cta")
 
@@ -65,7 +63,8 @@ class Translator:
         given = {} if start is None else {start: program.dynamic_shared_alignment}
         self._alignments = alignments(ops, given) if may_merge else {}
         self._lower_half_of = _halves(ops, self._variables)
-        self._lone_negations = _lone_negations(ops)
+        self._operand_costs = OperandCosts(self._architecture)
+        self._lone_negations = lone_negations(ops)
         self._immediates: dict[int, Value] = {}
         self._shared: set[Value] = set()  # those with more than one use
         self._items: list[LoweredOp] = []
@@ -80,18 +79,14 @@ class Translator:
         self._live_after: Container[int] = ()
         self._written_in_loop: set[int] | None = None
         self._invariants: set[int] = set()
-        self._zeroed = 0  # registers, for guarded ops to merge with
-        self._divisors: set[Value] = set()
-        self._doubles: set[Value] = set()  # constants that the loop has put in registers
 
     def add(self, run: list[Block], written_in_loop: set[int] | None) -> None:
         """The registers are those of the innermost loop around the run, if there is one."""
-        if written_in_loop is not self._written_in_loop:
-            self._doubles = set()
+        self._operand_costs.begin_run(written_in_loop)
         self._written_in_loop, self._invariants = written_in_loop, set()
         self._run_start, self._live_after = len(self._items), run[-1].live_after
         self._held, self._entering, self._last_read, self._last_write = {}, {}, {}, {}
-        self._addresses, self._divisors = {}, set()
+        self._addresses = {}
         for position, op in enumerate(chain.from_iterable([block.ops for block in run]), self._run_start):
             for register in op.reads:
                 self._last_read[register] = position
@@ -190,28 +185,8 @@ class Translator:
             value.is_uniform = is_uniform
         if item.role != "other":
             fold(item, self._maker)
-        if item.cost == "int_divide" and item.count > _FOR_A_RECIPROCAL and not item.branches and is_regular:
-            self._share_reciprocal(item)
-        if item.cost in ("fp32", "fp64"):
-            self._load_constants(item)
-        if item.cost == "int_multiply" and self._architecture >= NO_CONSTANT_OPERANDS_SINCE:
-            item.constants = [value for value in item.inputs if value.parts == () and value.words == 2]
+        self._operand_costs.charge(item)
         return item
-
-    def _share_reciprocal(self, item: LoweredOp) -> None:
-        """Divisions by one number share the first part of their sequence, which may also leave a loop."""
-        divisor, changing = item.inputs[1], self._written_in_loop
-        if divisor in self._divisors or (changing and changing.isdisjoint(item.op.sources[1].registers)):
-            item.count -= _FOR_A_RECIPROCAL
-        self._divisors.add(divisor)
-
-    def _load_constants(self, item: LoweredOp) -> None:
-        """An instruction has room for one constant of 32 bits. A longer one may be in the constant bank."""
-        item.constants = [value for value in item.inputs if value.parts == () and value.bits != 0][1:]
-        if item.cost == "fp64" and self._architecture >= NO_CONSTANT_OPERANDS_SINCE and not item.is_hoisted:
-            doubles = {value for value in item.inputs if (value.bits or 0) & _LOWER_WORD}
-            item.count += 2 * len(doubles - self._doubles)
-            self._doubles |= doubles
 
     def _other(self, op: Op) -> LoweredOp:
         item = as_declared(op, len(self._items))
@@ -291,9 +266,7 @@ class Translator:
         if op.merges:
             kept = [self._read(r) for r in sorted(op.writes) if r in self._held or r in self._live_after]
             item.inputs += kept
-            for value in [value for value in kept if value.parts == ()]:  # a constant has to be moved there
-                self._zeroed += value.bits == 0
-                item.count += value.bits != 0 or self._zeroed % 2  # CS2R clears two registers
+            self._operand_costs.charge_for_merging(item, kept)
         for register in sorted(op.writes):
             is_in_unit = type(op) is TextureFetch or (type(op) is TextureLoad and op.size != 4)
             value = Value(self._next_name, 0 if is_in_unit else self._words[register], item)
@@ -386,19 +359,6 @@ class Translator:
 @cache
 def _words_in(held: Type) -> int:
     return 0 if held is PRED else -(-held.size // 4)
-
-
-def _lone_negations(ops: list[Op]) -> set[Op]:
-    """Of integers. Only sums and products can negate an operand for nothing."""
-    negations = [op for op in ops if op.instruction.name == "neg.s32"]
-    readers = readers_of(ops) if negations else {}
-    return {
-        negation
-        for negation in negations
-        for register in negation.writes
-        for reader in readers.get(register, [])
-        if not reader.instruction.name.startswith(("add.", "sub.", "mul.", "mad."))
-    }
 
 
 def _halves(ops: list[Op], variables: set[int]) -> dict[int, int]:

@@ -218,9 +218,9 @@ class Coalescer:
             return ABSENT
         base = read_i64_le(offsets, at + 8 * known.first_lane) - known.offsets[known.first_lane]
         differ_alike = self._differ_alike
-        return (
-            base if not base & LINE_BYTES - 1 and differ_alike(known.packed(), offsets, at) else i64(ABSENT)
-        )
+        if base & LINE_BYTES - 1 or not differ_alike(known.packed(), offsets, at):
+            return ABSENT
+        return base
 
 
 def _lowest(lanes: i64, offsets: bytes, at: i64) -> i64:

@@ -45,12 +45,9 @@ class Multiprocessor:
         self.events = events
         self.shared_events: Final = shared_events
         l1, engine, cluster = settings.l1, settings.copy_engine, settings.cluster
-        self.data_stage: Final = counters.link(
-            "data_stage", number, l1.wavefronts_per_cycle
-        )  # also shared memory's
-        self.return_bus: Final = counters.link(
-            "return_bus", number, l1.return_bytes_per_cycle / 32
-        )  # of each lane
+        # Shared memory goes through these two as well. The bus counts the bytes of one lane.
+        self.data_stage: Final = counters.link("data_stage", number, l1.wavefronts_per_cycle)
+        self.return_bus: Final = counters.link("return_bus", number, l1.return_bytes_per_cycle / 32)
         self.copy_engine: Final = counters.link("copy_engine", number, engine.bytes_per_cycle / SECTOR_BYTES)
         self.cluster_link: Final = counters.link(
             "cluster_link", number, cluster.bytes_per_cycle / SECTOR_BYTES

@@ -39,9 +39,7 @@ class L2:
         )
         self.sector_ticks: i64 = self._slices[0].unit
         rate = settings.l2.bridge_bytes_per_cycle / SECTOR_BYTES
-        self._bridges = vec[Link](
-            [counters.link("bridge", side, rate) for side in range(2)]
-        )  # by destination
+        self._bridges = vec[Link]([counters.link("bridge", destination, rate) for destination in range(2)])
         self._dram: Final = DRAM(settings, counters)
         self.absentees: Absentees | None = None  # to be set before the start
 
