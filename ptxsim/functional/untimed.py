@@ -4,8 +4,8 @@ import numpy as np
 
 from ptxsim.common.arena import SparseArena
 from ptxsim.functional import loops
-from ptxsim.functional.codegen import blocks
 from ptxsim.functional.codegen.executable import Executable
+from ptxsim.functional.codegen.hot_blocks import HotBlocks
 from ptxsim.functional.decoding.program import Program
 from ptxsim.functional.engine import Engine, Monitor
 from ptxsim.functional.executor import Executor
@@ -19,17 +19,16 @@ _LONGEST_TURN, _SHARED_TURN = 1 << 18, 1 << 15
 _ENDS_OF_TURNS = (layouts.DEADLINE, layouts.WAITING, layouts.STUCK, layouts.DONE)
 
 
-def executable_of(program: Program) -> Executable:
-    executable = Executable(program)
-    blocks.arm(executable)
-    return executable
+def _linked(program: Program) -> HotBlocks:
+    return HotBlocks(Executable(program))
 
 
 class FunctionalEngine(Engine):
     """It starts with one cluster, and admits more while all of them wait, up to what the GPU holds."""
 
     def __init__(self, launch: Launch, monitors: list[Monitor]) -> None:
-        executable = launch.program.analysis(executable_of)
+        self._hot_blocks = launch.program.analysis(_linked)
+        executable = self._hot_blocks.executable
         super().__init__(Executor(launch, executable, launch.resident_blocks, SparseArena), monitors)
         self._context = context = self.executor.context
         self._run = builtin(loops.run, (int,))
@@ -72,7 +71,7 @@ class FunctionalEngine(Engine):
 
     def _attend(self, warp: ResidentWarp, status: int) -> None:
         if status == layouts.HOT:
-            blocks.heat_up(self.executor.executable, int(warp.state["pc"]))
+            self._hot_blocks.heat_up(int(warp.state["pc"]))
         else:
             self.executor.attend(warp, status)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from harness import launch
 
-from ptxsim.functional.codegen import blocks
+from ptxsim.functional.codegen import hot_blocks
 
 REGISTERS, CELLS, WORD = 5, 4, 0xFFFFFFFF
 SPACES = {"global": "%rd0", "shared": "%rd1", "local": "%rd2"}
@@ -109,9 +109,9 @@ def test_random_programs_match_one_thread_at_a_time(mode, seed):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_basic_blocks_that_are_compiled_whole_give_the_same(seed, monkeypatch):
-    compiled, listing = [], blocks._listing
-    monkeypatch.setattr(blocks, "_RUNS_BEFORE_LOADING", 1)
-    monkeypatch.setattr(blocks, "_RUNS_BEFORE_COMPILING", 1)
-    monkeypatch.setattr(blocks, "_listing", lambda *place: compiled.append(place) or listing(*place))
+    compiled, link = [], hot_blocks.address_of
+    for runs in ("_RUNS_BEFORE_LOADING", "_RUNS_BEFORE_COMPILING", "_RUNS_TO_PAY_OFF"):
+        monkeypatch.setattr(hot_blocks, runs, 1)
+    monkeypatch.setattr(hot_blocks, "address_of", lambda recipe: compiled.append(recipe) or link(recipe))
     test_random_programs_match_one_thread_at_a_time("functional", seed)
     assert compiled

@@ -14,7 +14,6 @@ from ptxsim.functional.codegen.signatures import Signature
 from ptxsim.functional.lanes import ALL_LANES, WARP_SIZE
 from ptxsim.functional.native.across import flags_of, mask_of
 from ptxsim.functional.native.lanes import Lanes, constant, select
-from ptxsim.functional.native.linker import address_of, is_compiled
 from ptxsim.functional.native.recipes import Recipe
 from ptxsim.functional.native.statements import (
     Struct,
@@ -32,10 +31,6 @@ from ptxsim.ir.calls import Call, Return
 from ptxsim.ir.ops import Op, step_back, touched_by
 from ptxsim.ptx.types import PRED, U64, Type
 
-# An op compiles in milliseconds, loads in microseconds, and saves nanoseconds in each run.
-_RUNS_BEFORE_LOADING = 500
-_RUNS_BEFORE_COMPILING = 12_000
-_MOST_OPS = 600
 _MOST_UNSAVED = 4  # registers, at an op that may stop; each is saved by code at every place where it does
 
 
@@ -53,22 +48,8 @@ class _Listing:
     items: tuple[_Item, ...]
 
 
-def arm(executable: Executable) -> None:
-    """Make the untimed loop stop with HOT at the blocks that turn out to run often."""
-    for block, pc in executable.pcs.items():
-        if 1 < len(block.ops) <= _MOST_OPS:
-            executable.code["heat"][pc] = _RUNS_BEFORE_LOADING
-
-
-def heat_up(executable: Executable, pc: int) -> None:
-    code, is_first_time = executable.code[pc], pc not in executable.warm_blocks
-    if is_first_time:
-        executable.warm_blocks[pc] = Recipe(_block, (_listing(executable, pc),), 2)
-    recipe = executable.warm_blocks[pc]
-    if is_first_time and not is_compiled(recipe):
-        code["heat"] = _RUNS_BEFORE_COMPILING
-    else:
-        code["handler"], code["count"] = address_of(recipe), executable.blocks[pc].terminator.is_counted
+def recipe_of(executable: Executable, pc: int) -> Recipe:
+    return Recipe(_block, (_listing(executable, pc),), 2)
 
 
 def _listing(executable: Executable, first_pc: int) -> _Listing:

@@ -41,7 +41,6 @@ class Executable:
         self.registers = RegisterFile(program, order, keeps_dead_registers)
         self.linkage = Linkage(program, self.registers, self.pcs)
 
-        self.warm_blocks: dict[int, Recipe] = {}  # by PC, those that may be worth compiling whole
         self.signatures: list[Signature] = []
         self.starts: list[int] = []  # of each op's fields
         self.fields: list[int] = []
