@@ -3,7 +3,8 @@
 from ptxsim.config.settings import Settings
 from ptxsim.lowering.graph import LoweredOp
 
-_ON_EITHER_PIPE = ("add", "subtract", "shift_left")
+_SUMS = ("add", "subtract")
+_ON_EITHER_PIPE = (*_SUMS, "shift_left")
 
 
 def balance_pipes(items: list[LoweredOp], settings: Settings) -> None:
@@ -23,9 +24,8 @@ def balance_pipes(items: list[LoweredOp], settings: Settings) -> None:
 
 
 def _may_move(item: LoweredOp) -> bool:
-    """All of it, or the upper half of a wide sum."""
-    if item.repeats == 2 and item.cost == "int":
-        return item.op.instruction.name.startswith(("add.", "sub."))
-    return item.repeats == 1 and (
-        item.cost == "move" or (item.cost == "int" and item.role in _ON_EITHER_PIPE)
-    )
+    """All of it, or the upper half of a wide sum. One that also shifts or extends is a LEA, which cannot."""
+    if item.cost == "move":
+        return item.repeats == 1
+    roles = {1: _ON_EITHER_PIPE, 2: _SUMS}.get(item.repeats, ())
+    return item.cost == "int" and item.role in roles
