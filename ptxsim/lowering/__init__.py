@@ -12,7 +12,7 @@ from ptxsim.lowering.listing import Listing, as_written, translate
 from ptxsim.lowering.pipes import balance_pipes
 from ptxsim.lowering.pointers import Pointers, pointers_of
 from ptxsim.lowering.predicates import spill_predicates
-from ptxsim.lowering.pressure import OVERHEAD, RegisterUse
+from ptxsim.lowering.pressure import RegisterUse
 from ptxsim.lowering.reconvergence import count_reconvergence
 from ptxsim.lowering.restructuring import restructured
 from ptxsim.lowering.scheduling import schedule
@@ -68,7 +68,7 @@ def _allocate(program: Program, pointers: Pointers) -> _Allocated:
             for item in items:
                 pressure.issue(item)
         else:
-            items[:] = schedule(items, pressure, budget - OVERHEAD, hoists_loads)
+            items[:] = schedule(items, pressure, use.room(block, budget), hoists_loads)
         peaks[block] = pressure.most
     return _Allocated(Lowered(code, listing), use, budget, min(use.registers(peaks), budget))
 

@@ -80,6 +80,7 @@ class RegisterUse:
         for block in program.blocks:
             exposed[block], written[block] = self._names(listing[block])
         self._live = Liveness(program.blocks[::-1], Block.successors, exposed, written)
+        self._cheap_bits = self._live.bits_of(self._cheap)
         self._bits_by_words = {
             words: self._live.bits_of([name for name in self._words if self._words[name] == words])
             for words in set(self._words.values())
@@ -110,13 +111,19 @@ class RegisterUse:
             return int(given)
         if "minnctapersm" in self._program.kernel.function.tuning:
             return self._limit()
-        # To keep to a step, it computes about a third of the cheap long-lived values again.
-        cheap, after = self._live.bits_of(self._cheap), self._live.after
-        least = max([self._needs[b] - (after[b].bits & cheap).bit_count() // 3 for b in self.blocks])
+        least = max([self._needs[block] - self._recomputed(block) for block in self.blocks])
         wanted = least + OVERHEAD + _SLACK * (least + OVERHEAD > _STEPS[0] + _SLACK)
         if any(reloading(self._listing[block]) for block in self.blocks):  # it gives up the first step
             wanted = max(wanted, _STEPS[1])
         return min([self._limit(), *[step for step in _STEPS if step >= max(wanted, self._free())]])
+
+    def room(self, block: Block, budget: int) -> int:
+        """The words that may be live as its instructions are ordered."""
+        return budget - OVERHEAD + self._recomputed(block)
+
+    def _recomputed(self, block: Block) -> int:
+        """To keep to a step, ptxas computes about a third of the cheap long-lived values again."""
+        return (self._live.after[block].bits & self._cheap_bits).bit_count() // 3
 
     def spill(self, block: Block, budget: int) -> None:
         """Whenever more words are live than fit, one that is needed later makes way."""
