@@ -67,7 +67,7 @@ class LoweredOp:
     branches: bool = False  # its sequence does, so its warp goes on only when that has ended
     rejoins: bool = False  # it is the first where paths meet, and pays for gathering the lanes
     spills: int = 0  # words that go to local memory and back to make room for it
-    # A load that an earlier vector load does too. It is still served, but takes no time or bandwidth.
+    # A load that an earlier one does too. It is still served, but takes no issue slot.
     merged_into: LoweredOp | None = None
 
     role: Role = "other"

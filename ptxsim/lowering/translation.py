@@ -11,7 +11,7 @@ from ptxsim.functional.decoding.special import DYNAMIC_SHARED_START
 from ptxsim.ir.control import Block
 from ptxsim.ir.memory_ops import Load, MemoryOp, TextureFetch, TextureLoad
 from ptxsim.ir.operands import Constant, Register
-from ptxsim.ir.ops import Compute, Op
+from ptxsim.ir.ops import WEAK, Compute, Op
 from ptxsim.lowering.alignment import alignments
 from ptxsim.lowering.expansions import expansion
 from ptxsim.lowering.folding import fold, split_address, written_offset
@@ -76,6 +76,7 @@ class Translator:
         self._last_read: dict[int, int] = {}
         self._last_write: dict[int, int] = {}
         self._addresses: dict[Value, tuple[Value, int]] = {}
+        self._loads: dict[tuple[str, Value, int], LoweredOp] = {}  # since memory may last have changed
         self._live_after: Container[int] = ()
         self._written_in_loop: set[int] | None = None
         self._invariants: set[int] = set()
@@ -156,6 +157,8 @@ class Translator:
         if not written.is_counted or not written.is_pure:  # a step on the way to the instruction's own work
             role, cost, size, repeats, delay, branches = "other", None, 1, 1, 0, False
         item = LoweredOp(op, cost or op.cost, size, repeats, len(self._items), delay=delay, branches=branches)
+        if branches:
+            self._loads.clear()
         inputs, item.temporaries = item.inputs, min(size // 3, _MOST_TEMPORARIES) if size > 7 else 0
         for source in op.sources:
             if type(source) is Constant:
@@ -190,6 +193,9 @@ class Translator:
 
     def _other(self, op: Op) -> LoweredOp:
         item = as_declared(op, len(self._items))
+        is_weak_load = type(op) is Load and op.ordering is WEAK and not op.polls
+        if not is_weak_load and not op.is_pure:
+            self._loads.clear()
         if not item.count:
             self._keep_books(op)
             return item
@@ -210,6 +216,8 @@ class Translator:
                 item.base = item.inputs[0]
             if op.space == "const" and not op.merges and are_immediate(item.inputs[: len(address)]):
                 return self._constant(item, is_immediate=False)
+            if is_weak_load and self._optimises and self._reuse_earlier_load(item):
+                return item
             # Only shared and local addresses can be constants in the instruction itself.
             given = item.inputs if op.space in ("global", "generic") else item.inputs[len(address) :]
             item.constants = [value for value in given if value.parts == () and value.bits != 0]
@@ -217,6 +225,22 @@ class Translator:
         if isinstance(op, Load) and op.space in ("const", "param"):
             self._hoist_if_invariant(item)
         return item
+
+    def _reuse_earlier_load(self, item: LoweredOp) -> bool:
+        """nvcc leaves a second load of one address where it is inline assembly, as `__ldg` is."""
+        op = item.op
+        if op.guard or item.base is None or item.offset is None or len(op.writes) != 1:
+            return False
+        first = self._loads.setdefault((op.instruction.name, item.base, item.offset), item)
+        (register,) = op.writes
+        if first is item or first.is_hoisted or first.outputs[0].words != self._words[register]:
+            return False
+        if register in self._variables and register in self._live_after:  # it would need a move of its own
+            return False
+        item.merged_into, item.count, item.repeats = first, 0, 0
+        self._shared.add(first.outputs[0])
+        self._hold(register, first.outputs[0])
+        return True
 
     def _keep_books(self, op: Op) -> None:
         """An op that is no instruction leaves the registers that it updates as they were."""

@@ -60,7 +60,7 @@ def machine_ops_of(listings: Sequence[list[LoweredOp]], settings: Settings) -> d
         machine_op.counters_at, machine_op.chunk = len(made) * stalls.COLUMNS, address // CODE_CHUNK_BYTES
         made[lowered.op] = machine_op
         address += lowered.count * _INSTRUCTION_BYTES
-        if lowered.merged_into:
+        if lowered.merged_into and lowered.offset != lowered.merged_into.offset:
             made[lowered.merged_into.op].width += 1
     return made
 
@@ -81,19 +81,22 @@ class _Costing:
         }
 
     def machine_op(self, lowered: LoweredOp) -> MachineOp:
-        op, (pipe, latency, interval) = lowered.op, self._rows[lowered.cost if lowered.count else "none"]
+        op = lowered.op
+        may_leave_sm = isinstance(op, MemoryOp) and op.space in _MAY_LEAVE_SM
+        is_issued = lowered.count or (lowered.merged_into and may_leave_sm)  # its bytes must come from the L1
+        pipe, latency, interval = self._rows[lowered.cost if is_issued else "none"]
         if lowered.repeats > 1:
             latency += (lowered.repeats - 1) * (latency if lowered.cost.endswith("_divide") else interval)
             interval *= lowered.repeats
         if self._sm.register_banks and pipe and interval <= lowered.read_conflicts:
             interval = 1 + lowered.read_conflicts
-        if pipe == MEMORY_PIPE and isinstance(op, MemoryOp) and op.space in _MAY_LEAVE_SM:
+        if pipe == MEMORY_PIPE and may_leave_sm:
             pipe = GLOBAL_PIPE
 
         latency += lowered.delay + self._sm.guard_latency * lowered.is_guard if pipe else 0
         machine_op = MachineOp(op.written or op, pipe, latency, interval)
         machine_op.slots = lowered.count
-        if isinstance(op, TextureLoad):
+        if isinstance(op, TextureLoad) or lowered.merged_into:
             machine_op.slots = machine_op.interval = 0
         machine_op.stall = latency if pipe == CONTROL_PIPE else 0
         machine_op.stall_reason = _STALL_REASONS.get(lowered.cost, stalls.WAIT)

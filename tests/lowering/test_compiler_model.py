@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from harness import HEADER, kernel_source, launch
 from paths import ROOT
+from ptxas import machine_code, needs_ptxas
 
 import ptxsim
 from ptxsim.lowering import estimated_registers, lowered
@@ -110,6 +111,32 @@ def test_loads_do_not_merge_across_a_sequence_that_branches(between, loads):
         st.global.f32 [%x], %f5;
     """
     assert instructions(body, preamble=".shared .align 16 .b32 s[4];").count("ld.shared.f32") == loads
+
+
+def _loading_twice(between):
+    return f"""
+        mad.wide.u32 %rd1, %t, 4, %x;
+        ld.global.u32 %r1, [%rd1];
+        {between}
+        ld.global.u32 %r2, [%rd1];
+        mad.lo.u32 %r3, %r1, %r2, %r1;
+        st.global.u32 [%rd1], %r3;
+    """
+
+
+@needs_ptxas
+@pytest.mark.parametrize("between", ["", "st.global.u32 [%y], %t;", "fence.acq_rel.gpu;"])
+def test_a_second_load_of_an_address_goes_where_ptxas_drops_it(between, tmp_path):
+    body = _loading_twice(between)
+    expected = machine_code(kernel_source(body, "xy"), tmp_path).count("LDG")
+    assert instructions(body).count("ld.global.u32") == expected
+
+
+@pytest.mark.parametrize("between", ["", "div.rn.f32 %f1, %r1, %r1; st.shared.f32 [s], %f1;"])
+def test_a_second_load_of_an_address_still_gets_its_bytes(between):
+    x = np.arange(256, dtype=np.uint32)
+    launch(".shared .f32 s;" + _loading_twice(between), {"x": x}, grid=1, block=256, mode="timed")
+    assert x.tolist() == [n * n + n for n in range(256)]
 
 
 def overtakes(between, load="ld.global.u32", **options):
