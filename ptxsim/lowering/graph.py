@@ -82,6 +82,9 @@ class LoweredOp:
     def drop(self) -> None:
         self.cost, self.count, self.repeats = "none", 0, 0
 
+    def merge_into(self, first: LoweredOp) -> None:
+        self.merged_into, self.count, self.repeats = first, 0, 0
+
 
 def immediate(bits: int) -> Value:
     return Value(-1, 0, None, (), bits, bits & -bits or 1 << 64, True)

@@ -25,7 +25,8 @@ def balance_pipes(items: list[LoweredOp], settings: Settings) -> None:
 
 def _may_move(item: LoweredOp) -> bool:
     """All of it, or the upper half of a wide sum. One that also shifts or extends is a LEA, which cannot."""
-    if item.cost == "move":
-        return item.repeats == 1
-    roles = {1: _ON_EITHER_PIPE, 2: _SUMS}.get(item.repeats, ())
-    return item.cost == "int" and item.role in roles
+    if item.repeats == 2:
+        return item.cost == "int" and item.role in _SUMS
+    return item.repeats == 1 and (
+        item.cost == "move" or (item.cost == "int" and item.role in _ON_EITHER_PIPE)
+    )

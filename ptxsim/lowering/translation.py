@@ -237,7 +237,7 @@ class Translator:
             return False
         if register in self._variables and register in self._live_after:  # it would need a move of its own
             return False
-        item.merged_into, item.count, item.repeats = first, 0, 0
+        item.merge_into(first)
         self._shared.add(first.outputs[0])
         self._hold(register, first.outputs[0])
         return True

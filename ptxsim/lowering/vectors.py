@@ -36,4 +36,4 @@ def _merge(loads: dict[int, LoweredOp], size: int, widths: list[int]) -> None:
                 first, *others = sorted(map(loads.pop, offsets), key=lambda load: load.position)
                 for load in others:
                     first.outputs += load.outputs
-                    load.merged_into, load.count, load.repeats = first, 0, 0
+                    load.merge_into(first)

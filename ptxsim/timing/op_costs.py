@@ -83,8 +83,8 @@ class _Costing:
     def machine_op(self, lowered: LoweredOp) -> MachineOp:
         op = lowered.op
         may_leave_sm = isinstance(op, MemoryOp) and op.space in _MAY_LEAVE_SM
-        is_issued = lowered.count or (lowered.merged_into and may_leave_sm)  # its bytes must come from the L1
-        pipe, latency, interval = self._rows[lowered.cost if is_issued else "none"]
+        has_pipe = lowered.count or (lowered.merged_into and may_leave_sm)  # its bytes must come from the L1
+        pipe, latency, interval = self._rows[lowered.cost if has_pipe else "none"]
         if lowered.repeats > 1:
             latency += (lowered.repeats - 1) * (latency if lowered.cost.endswith("_divide") else interval)
             interval *= lowered.repeats
