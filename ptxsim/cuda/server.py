@@ -151,8 +151,10 @@ class Server:
         """Asking costs more than a step of a small launch, so it is not done for each."""
         if monotonic() < self._next_look:
             return False
+        if self._selector.select(0):  # each loop that must stop asks for itself, so a yes has to last
+            return True
         self._next_look = monotonic() + _SECONDS_WITH_WORK_WAITING
-        return bool(self._selector.select(0))
+        return False
 
     def _advance(self, client: _Client) -> float:
         """Return how long it can do without another turn."""
